@@ -1,0 +1,25 @@
+#![doc = include_str!("../README.md")]
+#![forbid(unsafe_code)]
+
+#[cfg(feature = "arrow")]
+pub mod arrow;
+mod metrics;
+mod set;
+pub mod stream;
+mod table;
+
+pub use backon;
+
+pub use self::metrics::{Holder, KeyState, Metrics, Percentiles, Queue, Report, Verdict};
+pub use self::set::{Acquire, Enqueued, Guard, Key, LockSet, Lost, OwnedGuard};
+pub use self::stream::{
+    Attempt, Checkpoint, Error, HandedBack, Lock, LockStreamExt, Locked, Process, Retry,
+};
+pub use self::table::{Forced, Place, Reason};
+
+/// Passes on a limit that is not 0. With a limit of 0 nothing could ever move.
+#[track_caller]
+fn nonzero(name: &str, limit: usize) -> usize {
+    assert!(limit > 0, "`{name}` must be at least 1");
+    limit
+}

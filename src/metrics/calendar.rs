@@ -1,0 +1,69 @@
+//! Dates the table's moments, so that no hold has to read the clock or store a time.
+
+use crate::table::Nanos;
+
+const RESOLUTION: Nanos = 1_000_000;
+/// Older marks are thinned until an age can be short by this fraction of itself.
+const PRECISION: Nanos = 64;
+const MIN_MARKS: usize = 128;
+
+/// Every moment below `before` had happened by `at`.
+#[derive(Clone, Copy)]
+struct Mark {
+    before: u64,
+    at: Nanos,
+    /// The earliest time that this mark has absorbed.
+    since: Nanos,
+}
+
+#[derive(Default)]
+pub(super) struct Calendar {
+    marks: Vec<Mark>,
+    thin_at: usize,
+}
+
+impl Calendar {
+    pub fn mark(&mut self, before: u64, now: Nanos) {
+        match self.marks.last_mut() {
+            Some(last) if last.before == before => {}
+            Some(last) if now - last.since < RESOLUTION => (last.before, last.at) = (before, now),
+            _ => self.marks.push(Mark { before, at: now, since: now }),
+        }
+        if self.marks.len() > self.thin_at.max(MIN_MARKS) {
+            self.marks.dedup_by(|later, earlier| {
+                let merges = later.at - earlier.since <= (now - later.at) / PRECISION;
+                if merges {
+                    (earlier.before, earlier.at) = (later.before, later.at);
+                }
+                merges
+            });
+            self.thin_at = self.marks.len() + MIN_MARKS;
+        }
+    }
+
+    /// How long ago `moment` was, at least.
+    pub fn age(&self, moment: u64, now: Nanos) -> Nanos {
+        let first_after = self.marks.partition_point(|mark| mark.before <= moment);
+        self.marks.get(first_after).map_or(0, |mark| now.saturating_sub(mark.at))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_age_is_never_long_and_at_most_two_percent_short_in_bounded_memory() {
+        let mut calendar = Calendar::default();
+        let step = 3 * RESOLUTION;
+        let count = 200_000;
+        for moment in 0..count {
+            calendar.mark(moment + 1, moment * step);
+        }
+        for moment in (0..count).step_by(97) {
+            let (told, real) = (calendar.age(moment, count * step), (count - moment) * step);
+            assert!(told <= real && told >= real - real / 50, "{told} for {real}");
+        }
+        assert!(calendar.marks.len() < 1500, "{}", calendar.marks.len());
+    }
+}

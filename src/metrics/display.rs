@@ -1,0 +1,141 @@
+//! Reports as a person reads them.
+
+use std::fmt::{self, Debug, Display, Formatter};
+
+use super::{Metrics, Report, Verdict};
+use crate::table::Place;
+
+impl Display for Metrics {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Self { held, peak_held, waiting, peak_waiting, received, granted, released, .. } = self;
+        write!(f, "held {held} (peak {peak_held}), waiting {waiting} (peak {peak_waiting}); ")?;
+        write!(f, "received {received}, granted {granted}, released {released}")?;
+        let rare = [
+            ("refused", self.refused),
+            ("cancelled", self.cancelled),
+            ("expired", self.expired),
+            ("forced", self.forced),
+            ("late", self.late),
+            ("unmatched", self.unmatched),
+            ("buffered bytes", self.buffered_bytes),
+        ];
+        rare.iter()
+            .filter(|(_, count)| *count > 0)
+            .try_for_each(|(name, count)| write!(f, ", {name} {count}"))
+    }
+}
+
+impl Display for Place {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Granted => "granted, and waiting inside its Lock",
+            Self::Unpolled => "granted inside an operator that nobody polls",
+            Self::Downstream => "downstream of its Lock",
+            Self::Detached => "detached and awaiting an Unlock",
+            Self::Running => "in a running section",
+            Self::BackingOff => "backing off before a retry",
+            Self::HandedBack => "in an error that was handed back",
+            Self::Guard => "held by a guard",
+        })
+    }
+}
+
+impl<K: Debug> Display for Verdict<K> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Stable => f.write_str("stable"),
+            Self::Overloaded => {
+                f.write_str("overloaded: arrivals outrun releases across many keys")
+            }
+            Self::HotKey { key, share } => {
+                write!(f, "hot key: {key:?} has {:.0}% of the waiting records", share * 100.0)
+            }
+            Self::Stalled { holder, stalled_for } => write!(
+                f,
+                "stalled: {:?} has {} waiting and no release for {stalled_for:.1?}; its record is {}",
+                holder.key, holder.waiting, holder.place,
+            ),
+            Self::UnmatchedUnlocks { count, share } => {
+                write!(f, "unmatched unlocks: {count} ({:.0}%) matched no hold", share * 100.0)
+            }
+        }
+    }
+}
+
+impl<K> Verdict<K> {
+    /// What to try. It names no key.
+    pub(crate) fn advice(&self) -> Option<&'static str> {
+        Some(match self {
+            Self::Stable => return None,
+            Self::Overloaded => "shorten the section, allow more at once, or slow the source",
+            Self::HotKey { .. } => {
+                "take the key's records together with `in_chunks`, or cap it with `max_waiting_per_key`"
+            }
+            Self::UnmatchedUnlocks { .. } => {
+                "check that the Unlock computes the same key and token as the Lock"
+            }
+            Self::Stalled { holder, .. } => match holder.place {
+                Place::Granted => {
+                    "every worker is busy: allow more at once, or give the sections a `lease`"
+                }
+                Place::Unpolled => {
+                    "keep polling the operator: do not await its keys in the loop that consumes it"
+                }
+                Place::Downstream => {
+                    "look for an operator before the Unlock that gathers records, such as `chunks` or `collect`"
+                }
+                Place::Detached => "its reply may be lost: give the Lock a `lease`",
+                Place::Running => "the section may hang: give the Lock a `lease`",
+                Place::BackingOff => "the section keeps failing: limit its retries",
+                Place::HandedBack => "settle or drop each error instead of keeping it",
+                Place::Guard => "drop the guard sooner, and do not ask for a key that you hold",
+            },
+        })
+    }
+}
+
+impl<K: Debug> Display for Report<K> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Metrics { held, waiting, .. } = self.metrics;
+        write!(f, "{}: {}", self.name, self.verdict)?;
+        write!(f, "\n  {held} held, {waiting} waiting")?;
+        match self.time_until_full {
+            Some(left) if left.is_zero() => f.write_str(", and the Lock is full")?,
+            Some(left) => {
+                write!(f, ", {:.0}% of the limit and full in about {left:.0?}", self.fill * 100.0)?
+            }
+            None => {}
+        }
+        write!(
+            f,
+            "\n  {:.1} arrive and {:.1} are released a second",
+            self.arrival_rate, self.release_rate
+        )?;
+        let (wait, hold) = (self.wait_time, self.hold_time);
+        write!(
+            f,
+            "; wait {:.1?} (p99 {:.1?}), hold {:.1?} (p99 {:.1?})",
+            wait.p50, wait.p99, hold.p50, hold.p99
+        )?;
+        let Some(advice) = self.verdict.advice() else { return Ok(()) };
+        for (position, queue) in self.deepest.iter().take(3).enumerate() {
+            write!(
+                f,
+                "{}{:?} ({})",
+                if position == 0 { "\n  deepest: " } else { ", " },
+                queue.key,
+                queue.waiting
+            )?;
+        }
+        for lock in self.locks.iter().filter(|lock| !lock.verdict.is_stable()) {
+            write!(
+                f,
+                "\n  Lock {}: {}, {} waiting",
+                lock.name,
+                lock.verdict.kind().replace('_', " "),
+                lock.metrics.waiting
+            )?;
+        }
+        write!(f, "\n  try: {advice}")
+    }
+}

@@ -1,0 +1,83 @@
+//! The counters, as users see them.
+
+use crate::table::{Meter, Table};
+
+/// The counters of a set, or of one Lock on it, at one instant.
+///
+/// They count records (rows, for Arrow) and guards, however many keys each has. At every instant
+/// `received = waiting + granted + refused + cancelled` and `granted = held + released`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct Metrics {
+    /// Records that hold their keys now.
+    pub held: u64,
+    /// Records that are waiting for a key now.
+    pub waiting: u64,
+    /// The most that `held` has been.
+    pub peak_held: u64,
+    /// The most that `waiting` has been.
+    pub peak_waiting: u64,
+    /// Keys that are held or waited for now. Counted for the set only.
+    pub keys: u64,
+    /// The memory that waiting Arrow rows keep alive.
+    pub buffered_bytes: u64,
+    /// Records that have asked for keys. A `try_lock` that fails has not.
+    pub received: u64,
+    /// Records that were granted. One that is then dropped with its operator moves to `cancelled`.
+    pub granted: u64,
+    /// Holds that have ended, for any reason.
+    pub released: u64,
+    /// Records that were handed back without a grant.
+    pub refused: u64,
+    /// Records that were dropped with their operator, and guards that were given up before they came.
+    pub cancelled: u64,
+    /// Leases that ran out.
+    pub expired: u64,
+    /// Holds that were released by force.
+    pub forced: u64,
+    /// Unlocks and renewals that came after their hold was lost. Counted for the set only.
+    pub late: u64,
+    /// Unlocks by token or by key that matched no hold. Counted for the set only.
+    pub unmatched: u64,
+}
+
+impl Metrics {
+    pub(crate) fn of_set<K>(table: &Table<K>) -> Self {
+        let mut metrics = Self {
+            held: table.held.now,
+            waiting: table.waiting.now,
+            peak_held: table.held.peak,
+            peak_waiting: table.waiting.peak,
+            keys: table.keys() as u64,
+            late: table.late,
+            unmatched: table.unmatched,
+            ..Self::default()
+        };
+        table.meters().iter().for_each(|meter| metrics.add_totals(meter));
+        metrics
+    }
+
+    pub(crate) fn of_lock(meter: &Meter) -> Self {
+        let mut metrics = Self {
+            held: meter.held.now,
+            waiting: meter.waiting.now,
+            peak_held: meter.held.peak,
+            peak_waiting: meter.waiting.peak,
+            ..Self::default()
+        };
+        metrics.add_totals(meter);
+        metrics
+    }
+
+    fn add_totals(&mut self, meter: &Meter) {
+        self.buffered_bytes += meter.buffered_bytes as u64;
+        self.received += meter.totals.received;
+        self.granted += meter.totals.granted;
+        self.released += meter.totals.released;
+        self.refused += meter.totals.refused;
+        self.cancelled += meter.totals.cancelled;
+        self.expired += meter.totals.expired;
+        self.forced += meter.totals.forced;
+    }
+}

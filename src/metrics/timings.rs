@@ -1,0 +1,121 @@
+//! Wait and hold times, from the records that the table samples.
+
+use std::time::Duration;
+
+use ahash::AHashMap;
+use hdrhistogram::Histogram;
+
+use super::Percentiles;
+use crate::table::{MeterId, Nanos, Sample, WaiterId};
+
+const SIGNIFICANT_DIGITS: u8 = 2;
+
+/// Microseconds, for this period and the one before. Nothing is allocated until it is used.
+#[derive(Clone, Default)]
+pub(super) struct Times([Option<Histogram<u32>>; 2]);
+
+impl Times {
+    fn current(&mut self) -> &mut Histogram<u32> {
+        self.0[0]
+            .get_or_insert_with(|| Histogram::new(SIGNIFICANT_DIGITS).expect("a valid precision"))
+    }
+
+    fn record(&mut self, time: Nanos, weight: u64) {
+        // A histogram that resizes itself takes any value that a `Nanos` can give.
+        let _ = self.current().record_n(time / 1_000, weight.try_into().unwrap_or(u32::MAX));
+    }
+
+    fn rotate(&mut self) {
+        self.0 = [None, self.0[0].take()];
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        for histogram in other.0.iter().flatten() {
+            let _ = self.current().add(histogram);
+        }
+    }
+
+    pub fn percentiles(&self) -> Percentiles {
+        let mut both = Self::default();
+        both.add(self);
+        let at = |quantile| {
+            Duration::from_micros(
+                both.0[0].as_ref().map_or(0, |times| times.value_at_quantile(quantile)),
+            )
+        };
+        Percentiles { p50: at(0.5), p90: at(0.9), p99: at(0.99) }
+    }
+}
+
+#[derive(Clone, Default)]
+pub(super) struct LockTimes {
+    pub wait: Times,
+    pub hold: Times,
+}
+
+/// A sampled record, timed from its last step.
+#[derive(Clone, Copy)]
+struct Timed {
+    meter: MeterId,
+    weight: u64,
+    since: Nanos,
+}
+
+#[derive(Default)]
+pub(super) struct Timings {
+    locks: Vec<LockTimes>,
+    waiting: AHashMap<WaiterId, Timed>,
+    holding: AHashMap<u64, Timed>,
+    /// The record that the next step is about.
+    in_hand: Option<Timed>,
+}
+
+impl Timings {
+    pub fn observe(&mut self, sample: Sample, now: Nanos) {
+        match sample {
+            Sample::Arrived { meter, weight } => {
+                self.in_hand = Some(Timed { meter, weight, since: now })
+            }
+            Sample::Queued(waiter) => {
+                self.waiting.extend(self.in_hand.take().map(|timed| (waiter, timed)))
+            }
+            Sample::Dequeued(waiter) => self.in_hand = self.waiting.remove(&waiter),
+            Sample::Granted { token } => {
+                if let Some(timed) = self.in_hand.take() {
+                    self.lock(timed.meter).wait.record(now - timed.since, timed.weight);
+                    self.holding.insert(token, Timed { since: now, ..timed });
+                }
+            }
+            Sample::Released { token } => {
+                if let Some(timed) = self.holding.remove(&token) {
+                    self.lock(timed.meter).hold.record(now - timed.since, timed.weight);
+                }
+            }
+        }
+    }
+
+    /// Starts a new period, forgetting the one before the last.
+    pub fn rotate(&mut self) {
+        for lock in &mut self.locks {
+            lock.wait.rotate();
+            lock.hold.rotate();
+        }
+    }
+
+    /// Gives back the room that samples in flight needed.
+    pub fn trim(&mut self) {
+        self.waiting.shrink_to_fit();
+        self.holding.shrink_to_fit();
+    }
+
+    pub fn of_lock(&self, meter: usize) -> LockTimes {
+        self.locks.get(meter).cloned().unwrap_or_default()
+    }
+
+    fn lock(&mut self, meter: MeterId) -> &mut LockTimes {
+        if self.locks.len() <= meter.index() {
+            self.locks.resize_with(meter.index() + 1, LockTimes::default);
+        }
+        &mut self.locks[meter.index()]
+    }
+}

@@ -1,0 +1,165 @@
+//! Looking into a set from outside: reports, holders and release by force.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{Stream, StreamExt};
+use tokio::time::MissedTickBehavior;
+use tokio_stream::wrappers::IntervalStream;
+
+use super::{Key, LockSet, Shared};
+use crate::metrics::{Holder, KeyState, Report, Survey, slices};
+use crate::table::Forced;
+
+impl<K: Key + Clone> LockSet<K> {
+    /// Says whether the set is keeping up and, if not, why, on which key and how long is left.
+    ///
+    /// It scans the set, in pieces of some tens of microseconds between which other threads go on.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use lockset::{LockSet, Verdict};
+    ///
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() {
+    /// let accounts = LockSet::<u64>::new("accounts");
+    /// let _forgotten = accounts.lock(7).await;
+    /// let _waiting = accounts.lock(7).enqueue();
+    /// tokio::time::sleep(Duration::from_secs(30)).await;
+    ///
+    /// let report = accounts.report();
+    /// assert!(matches!(&report.verdict, Verdict::Stalled { holder, .. } if holder.key == 7));
+    /// println!("{report}");
+    /// # }
+    /// ```
+    pub fn report(&self) -> Report<K> {
+        self.report_with(K::clone)
+    }
+
+    /// A [report](Self::report) now, and then one every `period`. It lets other tasks run between
+    /// the pieces of each scan, and ends when the set has been dropped.
+    ///
+    /// # Panics
+    ///
+    /// If `period` is zero, or outside a Tokio runtime.
+    pub fn reports(
+        &self,
+        period: Duration,
+    ) -> impl Stream<Item = Report<K>> + Send + Unpin + use<K> {
+        self.reports_with(period, K::clone)
+    }
+
+    /// Who holds a key, and how many wait for it.
+    pub fn check(&self, key: &K) -> KeyState<K> {
+        self.check_with(key, K::clone)
+    }
+
+    /// Every held key with its holder, age and queue, oldest first. Like a report it is gathered
+    /// in pieces, so a hold that begins or ends meanwhile may or may not be listed.
+    pub fn holders(&self) -> Vec<Holder<K>> {
+        self.holders_with(K::clone)
+    }
+}
+
+impl<K: Key> LockSet<K> {
+    /// Takes a key from its holders, with the other keys that they hold it with. With a `token`
+    /// it takes only that hold, and so never the successor of one that you have just looked at.
+    ///
+    /// A guard or a [`Locked`](crate::Locked) is not stopped, but can ask or await whether it has
+    /// lost its keys. A section of `process` is cancelled first.
+    ///
+    /// ```
+    /// use lockset::{Forced, LockSet};
+    ///
+    /// let accounts = LockSet::<u64>::new("accounts");
+    /// let stuck = accounts.try_lock(7).unwrap();
+    /// assert_eq!(accounts.force_release(&7, Some(stuck.token())), Forced::Released);
+    /// assert!(stuck.is_lost());
+    /// ```
+    pub fn force_release(&self, key: &K, token: Option<u64>) -> Forced {
+        let claim = self.claim(key);
+        self.visit().force(&claim, token)
+    }
+
+    /// Publishes the set's measurements to the recorder of the `metrics` crate. Call it before
+    /// each scrape. The series are listed in `docs/backpressure.md`.
+    #[cfg(feature = "metrics")]
+    pub fn export_metrics(&self) {
+        self.report_with(|_| ()).export();
+    }
+
+    pub(crate) fn check_with<D>(&self, key: &K, show: impl Fn(&K) -> D) -> KeyState<D> {
+        let claim = self.claim(key);
+        let mut visit = self.shared.visit_now();
+        let state = visit.state();
+        let holders = state
+            .table
+            .holders_of(&claim)
+            .map(|hold| state.history.holder(&state.table, &hold, &show));
+        KeyState { holders: holders.collect(), waiting: state.table.depth_of(&claim).into() }
+    }
+
+    pub(crate) fn holders_with<D>(&self, show: impl Fn(&K) -> D) -> Vec<Holder<D>> {
+        let mut holders = Vec::new();
+        for slots in slices() {
+            let mut visit = self.shared.visit_now();
+            let state = visit.state();
+            if slots.start >= state.table.slots() {
+                break;
+            }
+            let holds = state.table.holds_in(slots);
+            let piece: Vec<_> =
+                holds.map(|hold| state.history.holder(&state.table, &hold, &show)).collect();
+            drop(visit);
+            holders.extend(piece);
+            self.shared.state.give_way();
+        }
+        holders.sort_by_key(|holder| holder.token);
+        holders
+    }
+
+    pub(crate) fn report_with<D: Clone>(&self, show: impl Fn(&K) -> D) -> Report<D> {
+        self.shared.report(show)
+    }
+
+    pub(crate) fn reports_with<
+        D: Clone + Send + 'static,
+        F: Fn(&K) -> D + Clone + Send + Sync + 'static,
+    >(
+        &self,
+        period: Duration,
+        show: F,
+    ) -> impl Stream<Item = Report<D>> + Send + Unpin + use<K, D, F> {
+        let mut ticks = tokio::time::interval(period);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let set = Arc::downgrade(&self.shared);
+        let reports =
+            tokio_stream::StreamExt::map_while(IntervalStream::new(ticks), move |_| set.upgrade());
+        Box::pin(reports.then(move |set| {
+            let show = show.clone();
+            async move {
+                let mut survey = Survey::new();
+                while !set.survey(&mut survey, &show) {
+                    tokio::task::yield_now().await;
+                }
+                survey.finish()
+            }
+        }))
+    }
+}
+
+impl<K> Shared<K> {
+    pub(super) fn report<D: Clone>(&self, show: impl Fn(&K) -> D) -> Report<D> {
+        let mut survey = Survey::new();
+        while !self.survey(&mut survey, &show) {}
+        survey.finish()
+    }
+
+    fn survey<D: Clone>(&self, survey: &mut Survey<D>, show: impl Fn(&K) -> D) -> bool {
+        self.state.give_way();
+        let mut visit = self.visit_now();
+        let state = visit.state();
+        let is_runnable = |port| state.signals.get(&port).is_some_and(|signal| signal.is_awake());
+        survey.step(&self.name, &state.table, &state.history, show, is_runnable)
+    }
+}

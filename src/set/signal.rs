@@ -1,0 +1,96 @@
+//! Wakes an operator's task, and tells it why.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::task::{Wake, Waker};
+
+use super::sync::{AtomicU64, Mutex};
+
+/// The task is running, or has been woken. Further wakes then only leave their reason.
+const AWAKE: u64 = 1 << 63;
+/// The reason given by a [`Signal`] that is used as a waker: the table has something for its port.
+pub(crate) const MAIL: u64 = 1 << 62;
+
+#[derive(Default)]
+pub(crate) struct Signal {
+    state: AtomicU64,
+    /// Waking leaves it in place, so a task that sleeps again need not register again.
+    task: Mutex<Option<Waker>>,
+}
+
+impl Signal {
+    #[inline]
+    pub fn raise(&self, reasons: u64) {
+        if self.state.fetch_or(reasons | AWAKE, Ordering::AcqRel) & AWAKE == 0 {
+            self.wake_task();
+        }
+    }
+
+    fn wake_task(&self) {
+        let task = self.task.lock().clone();
+        task.into_iter().for_each(Waker::wake);
+    }
+
+    fn set_task(&self, task: Option<Waker>) {
+        let old = std::mem::replace(&mut *self.task.lock(), task);
+        drop(old);
+    }
+
+    pub fn is_awake(&self) -> bool {
+        self.state.load(Ordering::Relaxed) & AWAKE != 0
+    }
+}
+
+impl Wake for Signal {
+    fn wake(self: Arc<Self>) {
+        self.raise(MAIL);
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        self.raise(MAIL);
+    }
+}
+
+/// The task's end of a [`Signal`].
+#[derive(Default)]
+pub(crate) struct Listener {
+    pub signal: Arc<Signal>,
+    registered: Option<Waker>,
+}
+
+impl Listener {
+    /// The reasons raised since the last call.
+    #[inline]
+    pub fn take(&self) -> u64 {
+        if self.signal.state.load(Ordering::Acquire) & !AWAKE == 0 {
+            return 0;
+        }
+        self.signal.state.swap(AWAKE, Ordering::AcqRel) & !AWAKE
+    }
+
+    /// Notes that the task has work in hand.
+    #[inline]
+    pub fn stay_awake(&self) {
+        if !self.signal.is_awake() {
+            self.signal.state.fetch_or(AWAKE, Ordering::AcqRel);
+        }
+    }
+
+    /// Arranges for the next reason to wake `task`. Returns false if there is one already.
+    #[inline]
+    pub fn sleep(&mut self, task: &Waker) -> bool {
+        if !self.registered.as_ref().is_some_and(|waker| waker.will_wake(task)) {
+            self.registered = Some(task.clone());
+            self.signal.set_task(self.registered.clone());
+        }
+        let state = &self.signal.state;
+        state.load(Ordering::Acquire) == 0
+            || state.compare_exchange(AWAKE, 0, Ordering::AcqRel, Ordering::Acquire).is_ok()
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        self.signal.set_task(None);
+    }
+}

@@ -1,0 +1,33 @@
+//! The stages of a drain.
+
+use std::pin::Pin;
+use std::task::Context;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use tokio::time::Sleep;
+
+pub(super) enum Drain {
+    Armed(BoxFuture<'static, ()>, Duration),
+    /// The input is closed, and what is inside has until this ends.
+    Finishing(Pin<Box<Sleep>>),
+}
+
+impl Drain {
+    /// Says whether the deadline has passed.
+    pub fn poll(&mut self, cx: &mut Context<'_>) -> bool {
+        if let Self::Armed(signal, grace) = self
+            && signal.as_mut().poll(cx).is_ready()
+        {
+            *self = Self::Finishing(crate::set::sleep(*grace));
+        }
+        match self {
+            Self::Armed(..) => false,
+            Self::Finishing(deadline) => deadline.as_mut().poll(cx).is_ready(),
+        }
+    }
+
+    pub fn has_begun(&self) -> bool {
+        matches!(self, Self::Finishing(_))
+    }
+}

@@ -1,0 +1,171 @@
+//! The error port.
+
+use std::convert::Infallible;
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+
+use super::checkpoint::Receipt;
+use crate::table::Reason;
+
+/// Whatever can go wrong with a record `T`, from an input with errors `I`, in a section with
+/// errors `S`.
+///
+/// Neither `Display` nor `Debug` prints the record, which may be personal data.
+#[non_exhaustive]
+pub enum Error<T, I = Infallible, S = Infallible> {
+    /// An error from the input. It comes after every record that was read before it.
+    Input(I),
+    /// The Lock refused the record or cancelled its section, or an Unlock matched nothing.
+    Lock {
+        /// Why.
+        reason: Reason,
+        /// The record. If its section's lease ended, it still holds its keys.
+        record: HandedBack<T>,
+    },
+    /// The record's section failed for good.
+    Section {
+        /// The error of its last attempt.
+        error: S,
+        /// The record, still holding its keys.
+        record: HandedBack<T>,
+    },
+    /// No key could be computed for these rows.
+    #[cfg(feature = "arrow")]
+    Key {
+        /// Why.
+        error: Box<crate::arrow::KeyError>,
+        /// The rows.
+        record: HandedBack<T>,
+    },
+}
+
+/// A record that comes back in an [`Error`]. It derefs to the record.
+///
+/// After a failed section, or one whose lease ended, it still holds its keys, so nothing later on
+/// them runs while you repair it or write it to a dead-letter queue. Then [`settle`](Self::settle)
+/// it. Dropping it also lets the keys move on, but a [`Checkpoint`](crate::Checkpoint) then never
+/// passes it.
+pub struct HandedBack<T> {
+    record: T,
+    /// Dropped after the record, and settled before the keys go.
+    receipt: Option<Box<Receipt>>,
+    keys: Option<Box<dyn Send + Sync>>,
+}
+
+impl<T> HandedBack<T> {
+    pub(crate) fn new(record: T) -> Self {
+        Self { record, receipt: None, keys: None }
+    }
+
+    pub(crate) fn holding(record: T, keys: impl Send + Sync + 'static) -> Self {
+        Self { record, receipt: None, keys: Some(Box::new(keys)) }
+    }
+
+    /// Says that the record has been dealt with: its keys move on, and it counts as finished.
+    pub fn settle(mut self) -> T {
+        if let Some(receipt) = self.receipt.take() {
+            receipt.settle();
+        }
+        self.record
+    }
+
+    /// Takes the record without finishing it: its keys move on, but a checkpoint stays before it.
+    pub fn into_inner(self) -> T {
+        self.record
+    }
+
+    /// Whether it came back with its keys.
+    pub fn holds_keys(&self) -> bool {
+        self.keys.is_some()
+    }
+}
+
+impl<T, I, S> Error<T, I, S> {
+    pub(crate) fn refused(reason: Reason, record: T) -> Self {
+        Self::Lock { reason, record: HandedBack::new(record) }
+    }
+
+    #[cfg(feature = "arrow")]
+    pub(crate) fn keyless(error: crate::arrow::KeyError, record: T) -> Self {
+        Self::Key { error: Box::new(error), record: HandedBack::new(record) }
+    }
+
+    /// The reason, if the Lock handed the record back.
+    pub fn reason(&self) -> Option<Reason> {
+        match self {
+            Self::Lock { reason, .. } => Some(*reason),
+            _ => None,
+        }
+    }
+
+    /// The record, unless this is an error from the input.
+    pub fn into_record(self) -> Option<HandedBack<T>> {
+        match self {
+            Self::Input(_) => None,
+            Self::Lock { record, .. } | Self::Section { record, .. } => Some(record),
+            #[cfg(feature = "arrow")]
+            Self::Key { record, .. } => Some(record),
+        }
+    }
+
+    pub(super) fn attach(&mut self, receipt: Receipt) {
+        let record = match self {
+            Self::Input(_) => return,
+            Self::Lock { record, .. } | Self::Section { record, .. } => record,
+            #[cfg(feature = "arrow")]
+            Self::Key { record, .. } => record,
+        };
+        record.receipt = Some(Box::new(receipt));
+    }
+}
+
+impl<T> Deref for HandedBack<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.record
+    }
+}
+
+impl<T> DerefMut for HandedBack<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.record
+    }
+}
+
+impl<T> fmt::Debug for HandedBack<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("HandedBack").field("holds_keys", &self.holds_keys()).finish_non_exhaustive()
+    }
+}
+
+impl<T, I: fmt::Debug, S: fmt::Debug> fmt::Debug for Error<T, I, S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (variant, cause): (_, &dyn fmt::Debug) = match self {
+            Self::Input(error) => ("Input", error),
+            Self::Lock { reason, .. } => ("Lock", reason),
+            Self::Section { error, .. } => ("Section", error),
+            #[cfg(feature = "arrow")]
+            Self::Key { error, .. } => ("Key", error),
+        };
+        f.debug_tuple(variant).field(cause).finish()
+    }
+}
+
+impl<T, I: fmt::Display, S: fmt::Display> fmt::Display for Error<T, I, S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Input(error) => write!(f, "the input failed: {error}"),
+            Self::Lock { reason, .. } => write!(f, "a record was handed back: {reason}"),
+            Self::Section { error, .. } => write!(f, "a section failed: {error}"),
+            #[cfg(feature = "arrow")]
+            Self::Key { error, .. } => write!(f, "rows were handed back: {error}"),
+        }
+    }
+}
+
+// The causes are in the message and not in `source`, so that they can be `String` or `anyhow::Error`.
+impl<T, I: fmt::Debug + fmt::Display, S: fmt::Debug + fmt::Display> std::error::Error
+    for Error<T, I, S>
+{
+}

@@ -1,0 +1,112 @@
+//! What a Lock can do to a record, as a type, so that its items say what can go wrong.
+
+use super::Error;
+
+/// A Lock that cannot fail. Its items are bare.
+#[derive(Debug)]
+pub enum Plain {}
+
+/// A Lock on a stream of `Result`. Its items are `Result`s with the input's own error.
+#[derive(Debug)]
+pub enum PassingErrors {}
+
+/// A Lock that can refuse a record. Its items are `Result`s with an [`Error`].
+#[derive(Debug)]
+pub enum Refusing {}
+
+/// A Lock that can also cancel a section, so `process` keeps a clone of each record to hand back.
+#[derive(Debug)]
+pub enum Cancelling {}
+
+pub trait Mode {
+    const HANDS_BACK: bool;
+    /// This mode, once it can also refuse.
+    type Refusing: Mode;
+    type Item<U, T, I, S>;
+
+    fn item<U, T, I, S>(outcome: Result<U, Error<T, I, S>>) -> Self::Item<U, T, I, S>;
+}
+
+/// What `process` keeps of a record while its section runs.
+pub trait Keep<T>: Mode {
+    const CANCELS: bool;
+    type Kept;
+
+    fn keep(record: &T) -> Self::Kept;
+
+    fn original(kept: Self::Kept) -> T;
+}
+
+const NO_PORT: &str = "only an option that turns on the error port can hand a record back";
+
+impl Mode for Plain {
+    const HANDS_BACK: bool = false;
+    type Refusing = Refusing;
+    type Item<U, T, I, S> = U;
+
+    #[inline]
+    fn item<U, T, I, S>(outcome: Result<U, Error<T, I, S>>) -> U {
+        outcome.unwrap_or_else(|_| unreachable!("{NO_PORT}"))
+    }
+}
+
+impl Mode for PassingErrors {
+    const HANDS_BACK: bool = false;
+    type Refusing = Refusing;
+    type Item<U, T, I, S> = Result<U, I>;
+
+    #[inline]
+    fn item<U, T, I, S>(outcome: Result<U, Error<T, I, S>>) -> Result<U, I> {
+        outcome.map_err(|error| match error {
+            Error::Input(error) => error,
+            _ => unreachable!("{NO_PORT}"),
+        })
+    }
+}
+
+macro_rules! hands_back {
+    ($($mode:ty),*) => {$(
+        impl Mode for $mode {
+            const HANDS_BACK: bool = true;
+            type Refusing = Self;
+            type Item<U, T, I, S> = Result<U, Error<T, I, S>>;
+
+            #[inline]
+            fn item<U, T, I, S>(outcome: Result<U, Error<T, I, S>>) -> Self::Item<U, T, I, S> {
+                outcome
+            }
+        }
+    )*};
+}
+hands_back!(Refusing, Cancelling);
+
+macro_rules! keeps_nothing {
+    ($($mode:ty),*) => {$(
+        impl<T> Keep<T> for $mode {
+            const CANCELS: bool = false;
+            type Kept = ();
+
+            #[inline]
+            fn keep(_: &T) {}
+
+            fn original((): ()) -> T {
+                unreachable!("only a Lock that keeps its records cancels or retries a section")
+            }
+        }
+    )*};
+}
+keeps_nothing!(Plain, PassingErrors, Refusing);
+
+impl<T: Clone> Keep<T> for Cancelling {
+    const CANCELS: bool = true;
+    type Kept = T;
+
+    #[inline]
+    fn keep(record: &T) -> T {
+        record.clone()
+    }
+
+    fn original(kept: T) -> T {
+        kept
+    }
+}

@@ -1,0 +1,273 @@
+//! The options of a Lock, which are the same on records, chunks and batches.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use futures::FutureExt;
+
+use super::drain::Drain;
+use super::feed::Feed;
+use super::mode::{Cancelling, Keep, Mode};
+use super::records::{Input, Keys, Records};
+use super::{Attempt, Chunks, Fallible, Lock, Process, Simple};
+use crate::metrics::nanos;
+use crate::table::Terms;
+use crate::{Key, nonzero};
+
+impl<F: Feed, M: Mode> Lock<F, M> {
+    /// Runs `section` on each record while it holds its keys, at most `concurrency` at once, and
+    /// yields the outputs as they finish. This is Lock, critical section and Unlock in one operator.
+    ///
+    /// A waiting record takes none of the `concurrency`. A section's keys are freed before its
+    /// output is yielded.
+    ///
+    /// Sections run on the task that polls the stream, so they pause while the consumer's loop body
+    /// awaits, and that body must not wait for one of their keys. To use more cores, return
+    /// `tokio::spawn(..)` from the section; but a spawned task runs on when its section is
+    /// cancelled or the stream is dropped, while its key moves on.
+    ///
+    /// ```
+    /// use futures::{StreamExt, stream};
+    /// use lockset::{LockSet, LockStreamExt};
+    ///
+    /// # futures::executor::block_on(async {
+    /// let accounts = LockSet::<u64>::new("accounts");
+    /// let posted: Vec<_> = stream::iter([(7, "open"), (8, "open"), (7, "close")])
+    ///     .lock_by(&accounts, |event| event.0)
+    ///     .process(256, |event| async move { event })
+    ///     .collect()
+    ///     .await;
+    /// let of_7: Vec<_> = posted.iter().filter(|event| event.0 == 7).map(|event| event.1).collect();
+    /// assert_eq!(of_7, ["open", "close"]);
+    /// # });
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// If `concurrency` is 0.
+    #[track_caller]
+    pub fn process<S, Fut>(self, concurrency: usize, section: S) -> Process<F, M, Simple<S>>
+    where
+        M: Keep<F::Work>,
+        S: FnMut(F::Work) -> Fut,
+        Fut: Future,
+    {
+        Process::new(self.feed, concurrency, Simple(section))
+    }
+
+    /// [`process`](Self::process) for a section that can fail, and so can be
+    /// [retried](Process::retry). The section also gets its [`Attempt`], with the fencing token.
+    ///
+    /// It works on a clone. A record that fails comes back in [`Error::Section`](crate::Error)
+    /// still holding its keys, so nothing later on them runs until you settle or drop it. Do not
+    /// gather errors, as `collect` would, while their keys have more to do.
+    ///
+    /// ```
+    /// use futures::{StreamExt, stream};
+    /// use lockset::{Error, LockSet, LockStreamExt};
+    ///
+    /// # futures::executor::block_on(async {
+    /// let accounts = LockSet::<u64>::new("accounts");
+    /// let mut posted = stream::iter([(7, -5), (7, 20)])
+    ///     .lock_by(&accounts, |credit| credit.0)
+    ///     .try_process(256, |credit, _attempt| async move {
+    ///         if credit.1 < 0 { Err("negative") } else { Ok(credit.1) }
+    ///     });
+    /// let mut dead_letters = Vec::new();
+    /// while let Some(result) = posted.next().await {
+    ///     if let Err(Error::Section { record, .. }) = result {
+    ///         dead_letters.push(record.settle());
+    ///     }
+    /// }
+    /// assert_eq!(dead_letters, [(7, -5)]);
+    /// # });
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// If `concurrency` is 0.
+    #[track_caller]
+    pub fn try_process<S, Fut, U, E>(
+        self,
+        concurrency: usize,
+        section: S,
+    ) -> Process<F, Cancelling, Fallible<S>>
+    where
+        F::Work: Clone,
+        S: FnMut(F::Work, Attempt) -> Fut,
+        Fut: Future<Output = Result<U, E>>,
+    {
+        Process::new(self.feed, concurrency, Fallible(section))
+    }
+
+    /// Names the Lock in reports and metrics. The default is its place in the source.
+    ///
+    /// Locks with one name are measured together, and the set keeps each name's measurements for
+    /// its whole life, so do not make a name for each request.
+    #[track_caller]
+    pub fn named(mut self, name: impl Into<Cow<'static, str>>) -> Self {
+        self.feed.gate().configure().name = name.into();
+        self
+    }
+
+    /// Labels the Lock's holds, for [`holders`](crate::LockSet::holders) and reports.
+    #[track_caller]
+    pub fn owner(self, label: impl AsRef<str>) -> Self {
+        self.with(|terms| terms.owner = Some(label.as_ref().into()))
+    }
+
+    /// Stops reading the input while this many records are in the buffer. Records that are granted
+    /// still come out, and none is lost. The default is 65,536.
+    #[track_caller]
+    pub fn max_waiting(self, limit: usize) -> Self {
+        let limit = nonzero("max_waiting", limit);
+        self.with(|terms| terms.max_waiting = limit)
+    }
+
+    /// Stops reading the input while this many of the Lock's records hold keys, as happens when
+    /// replies never come. Records that are already waiting can still be granted. The default is
+    /// 1,048,576.
+    #[track_caller]
+    pub fn max_held(self, limit: usize) -> Self {
+        let limit = nonzero("max_held", limit);
+        self.with(|terms| terms.max_held = limit)
+    }
+
+    /// Goes on reading when the buffer is full, and hands back each record that would have to wait,
+    /// with [`Reason::BufferFull`](crate::Reason). That leaves a gap in its keys' order.
+    #[track_caller]
+    pub fn refuse_when_full(self) -> Lock<F, M::Refusing> {
+        self.with(|terms| terms.refuse_when_full = true)
+    }
+
+    /// Hands a record back, with [`Reason::KeyFull`](crate::Reason), if this many are already
+    /// waiting on one of its keys. A stuck key then cannot fill the buffer and stop the others, but
+    /// each refusal leaves a gap in that key's order.
+    #[track_caller]
+    pub fn max_waiting_per_key(self, limit: usize) -> Lock<F, M::Refusing> {
+        let limit = nonzero("max_waiting_per_key", limit);
+        self.with(|terms| terms.max_waiting_per_key = limit)
+    }
+
+    /// Hands a record back, with [`Reason::TimedOut`](crate::Reason), once it has waited this long.
+    /// It leaves all its queues, and so leaves a gap in its keys' order.
+    #[track_caller]
+    pub fn max_wait(self, duration: Duration) -> Lock<F, M::Refusing> {
+        self.with(|terms| terms.max_wait = Some(nanos(duration)))
+    }
+
+    /// Limits how long a record may hold its keys without renewing.
+    ///
+    /// In the pair, the lease starts at the grant. When it ends the keys move on at once, and the
+    /// holder can learn that from its [guard](crate::Locked::guard). A record whose lease ends
+    /// before it has left the Lock is handed back.
+    ///
+    /// In `process`, the lease covers one attempt. When it ends the section is cancelled, at the
+    /// operator's next poll, and the record comes back with [`Reason::LeaseEnded`](crate::Reason),
+    /// still holding its keys.
+    ///
+    /// Cancelling does not undo a request that was already sent. To be safe from one that lands
+    /// late, send the [token](crate::Guard::token) with it, and have the receiver refuse old ones.
+    #[track_caller]
+    pub fn lease(self, duration: Duration) -> Lock<F, Cancelling> {
+        self.with(|terms| terms.lease = Some(nanos(duration)))
+    }
+
+    /// Stops reading the input when `signal` completes, and ends once what is inside has finished.
+    ///
+    /// After `grace`, what is left is handed back in input order with
+    /// [`Reason::Drained`](crate::Reason), without its keys. `process` cancels its sections first.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use futures::{StreamExt, stream};
+    /// use lockset::{LockSet, LockStreamExt};
+    /// use tokio::time::sleep;
+    ///
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() {
+    /// let accounts = LockSet::<u64>::new("accounts");
+    /// let shutdown = sleep(Duration::from_secs(1));
+    /// let done = stream::repeat(7)
+    ///     .lock_by(&accounts, |account| *account)
+    ///     .max_waiting(3)
+    ///     .drain_on(shutdown, Duration::from_secs(30))
+    ///     .process(8, |_| sleep(Duration::from_secs(2)));
+    /// assert_eq!(done.count().await, 4);
+    /// # }
+    /// ```
+    #[track_caller]
+    pub fn drain_on(
+        mut self,
+        signal: impl Future + Send + 'static,
+        grace: Duration,
+    ) -> Lock<F, Cancelling> {
+        let gate = self.feed.gate();
+        gate.track();
+        gate.drain = Some(Box::new(Drain::Armed(signal.map(drop).boxed(), grace)));
+        Lock::new(self.feed)
+    }
+
+    #[track_caller]
+    fn with<N>(mut self, change: impl FnOnce(&mut Terms)) -> Lock<F, N> {
+        change(&mut self.feed.gate().configure().terms);
+        Lock::new(self.feed)
+    }
+}
+
+impl<I: Input, K: Key, F: Keys<I::Record, K>, M: Mode> Lock<Records<I, K, F>, M> {
+    /// Takes a record's key as a reader where `is_shared` says so. Readers hold a key together, but
+    /// never pass a writer that came first. One record can read some keys and write others.
+    ///
+    /// ```
+    /// use futures::{StreamExt, stream};
+    /// use lockset::{LockSet, LockStreamExt};
+    ///
+    /// # futures::executor::block_on(async {
+    /// let files = LockSet::<&str>::new("files");
+    /// let mut jobs = stream::iter([("read", "a"), ("read", "a")])
+    ///     .lock_by(&files, |job| job.1)
+    ///     .shared_if(|job, _key| job.0 == "read");
+    /// let _together = (jobs.next().await, jobs.next().await);
+    /// assert_eq!(files.metrics().held, 2);
+    /// # });
+    /// ```
+    #[track_caller]
+    pub fn shared_if(
+        mut self,
+        is_shared: impl FnMut(&I::Record, &K) -> bool + Send + 'static,
+    ) -> Self {
+        self.feed.gate.configure();
+        self.feed.is_shared = Some(Box::new(is_shared));
+        self
+    }
+
+    /// Gives each section of `process` a `Vec` of all that is waiting for its key, in order and up
+    /// to `limit`, so that one round trip to a database can serve them all.
+    ///
+    /// Nothing waits for a chunk to fill. A chunk never passes a reader, a record with several
+    /// keys, or a record of another Lock; the first two go in chunks of one. After each chunk its
+    /// key goes behind the others that are ready, so a hot key starves none. A chunk fails, is
+    /// retried and is handed back as a whole.
+    ///
+    /// ```
+    /// use futures::{StreamExt, stream};
+    /// use lockset::{LockSet, LockStreamExt};
+    ///
+    /// # futures::executor::block_on(async {
+    /// let accounts = LockSet::<u64>::new("accounts");
+    /// let sums: Vec<i64> = stream::iter([(7, 10), (7, 20), (8, 5), (7, 30)])
+    ///     .lock_by(&accounts, |credit| credit.0)
+    ///     .in_chunks(100)
+    ///     .process(256, |credits| async move { credits.iter().map(|credit| credit.1).sum::<i64>() })
+    ///     .collect()
+    ///     .await;
+    /// assert_eq!(sums, [60, 5]);
+    /// # });
+    /// ```
+    #[track_caller]
+    pub fn in_chunks(mut self, limit: usize) -> Lock<Chunks<I, K, F>, M> {
+        self.feed.gate.configure();
+        Lock::new(Chunks::new(self.feed, nonzero("in_chunks", limit)))
+    }
+}

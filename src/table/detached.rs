@@ -1,0 +1,65 @@
+//! Holds that outlive their record, and the unlocks that look them up.
+
+use super::list::NIL;
+use super::{Claim, HoldId, Place, Table};
+
+impl<K> Table<K> {
+    /// Leaves a hold in place until an unlock names it.
+    pub fn detach(&mut self, id: HoldId) {
+        let Some(lead) = self.live_mut(id) else { return };
+        if lead.entry == NIL {
+            // Without a key, no unlock could ever name it.
+            return self.end_hold(id.index);
+        }
+        lead.place = Place::Detached;
+        // Holders join at the back, so a hold that is first on its only key can be found there.
+        if lead.links.prev != NIL || lead.sibling != NIL {
+            lead.referenced = true;
+            self.detached.insert(id.token, id.index);
+        }
+    }
+}
+
+impl<K: Eq> Table<K> {
+    /// Frees the detached hold of this key and token. Without a token, it frees only a hold that
+    /// nothing else can end, since only then is the unlock known to be meant for it.
+    pub fn release_detached(&mut self, claim: &Claim<&K>, token: Option<u64>) -> bool {
+        let found = self.entries.find(claim.hash, claim.key).and_then(|entry| match token {
+            Some(token) => self.detached_by_token(entry, token),
+            None => self.detached_by_key(entry),
+        });
+        match found {
+            Some(lead) => self.end_hold(lead),
+            None => {
+                self.unmatched += 1;
+                self.moment();
+            }
+        }
+        found.is_some()
+    }
+
+    fn detached_by_token(&self, entry: u32, token: u64) -> Option<u32> {
+        let first = self.holds.get(self.entries[entry].holders.head as usize)?;
+        let lead = if first.token == token {
+            first.lead
+        } else {
+            let lead = *self.detached.get(&token)?;
+            let sibling = |hold: &&super::Hold| self.holds.get(hold.sibling as usize);
+            std::iter::successors(self.holds.get(lead as usize), sibling)
+                .find(|hold| hold.entry == entry)?;
+            lead
+        };
+        (self.holds[lead as usize].place == Place::Detached).then_some(lead)
+    }
+
+    fn detached_by_key(&self, entry: u32) -> Option<u32> {
+        let entry = &self.entries[entry];
+        let hold = self.holds.get(entry.holders.head as usize)?;
+        let plain = hold.place == Place::Detached
+            && !entry.shared
+            && hold.lead == entry.holders.head
+            && hold.sibling == NIL
+            && self.port(hold.port).terms.lease.is_none();
+        plain.then_some(hold.lead)
+    }
+}

@@ -1,0 +1,40 @@
+//! Why a record was handed back.
+
+use std::fmt;
+
+/// Why a Lock handed a record back, or a guard was refused or lost its keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum Reason {
+    /// It waited longer than `max_wait`.
+    TimedOut,
+    /// It had to wait, and the buffer was full.
+    BufferFull,
+    /// It had to wait, and `max_waiting_per_key` records were already waiting on one of its keys.
+    KeyFull,
+    /// Its lease ended.
+    LeaseEnded,
+    /// One of its keys was released by force.
+    Forced,
+    /// It was unfinished when the drain's deadline passed.
+    Drained,
+    /// It was meant to unlock a key, and matched no hold.
+    Unmatched,
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::TimedOut => "the wait limit passed",
+            Self::BufferFull => "the buffer is full",
+            Self::KeyFull => "too many records are waiting on the key",
+            Self::LeaseEnded => "the lease ended",
+            Self::Forced => "the key was released by force",
+            Self::Drained => "the drain's deadline passed",
+            Self::Unmatched => "the unlock matched no hold",
+        })
+    }
+}
+
+impl std::error::Error for Reason {}
