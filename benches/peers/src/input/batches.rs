@@ -1,0 +1,98 @@
+//! A shape as Arrow batches, and the consumer of the Arrow rows.
+
+use std::hint::black_box;
+use std::pin::pin;
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::UInt64Type;
+use arrow_array::{ArrayRef, BinaryArray, Int64Array, RecordBatch, StringArray, UInt64Array};
+use arrow_schema::{ArrowError, SchemaRef};
+use futures::{Stream, StreamExt, stream};
+
+use super::record::WIDE;
+use super::shapes::Shape;
+use crate::harness::audit::{self, Event};
+
+const POSITION_COLUMN: usize = 0;
+
+#[derive(Clone, Copy)]
+pub enum KeyType {
+    Integer,
+    Text,
+    /// A branch's name and an account number.
+    Composite,
+}
+
+pub struct Batches {
+    pub schema: SchemaRef,
+    pub key_columns: Vec<usize>,
+    pub max_waiting: usize,
+    batches: Vec<RecordBatch>,
+}
+
+impl Batches {
+    pub fn new(shape: &Shape, key_type: KeyType, rows: usize) -> Self {
+        let integers: Vec<u64> = shape.integers().collect();
+        let mut texts = shape.texts();
+        // Each batch owns its buffers, as a reader's would: slices of one would share its memory.
+        let batches: Vec<_> = (0_u64..)
+            .step_by(rows)
+            .zip(integers.chunks(rows))
+            .map(|(start, keys)| {
+                let positions = start..start + keys.len() as u64;
+                let integers = || Int64Array::from_iter_values(keys.iter().map(|&key| key as i64));
+                let mut columns =
+                    vec![("position", array(UInt64Array::from_iter_values(positions)))];
+                match key_type {
+                    KeyType::Integer => columns.push(("account", array(integers()))),
+                    KeyType::Text => {
+                        let texts: Vec<_> = texts.by_ref().take(keys.len()).collect();
+                        columns.push(("account", array(StringArray::from(texts))));
+                    }
+                    KeyType::Composite => {
+                        let branches = keys.iter().map(|key| format!("branch-{:02}", key % 100));
+                        columns.push(("branch", array(StringArray::from_iter_values(branches))));
+                        columns.push(("account", array(integers())));
+                    }
+                }
+                columns.extend([("amount", array(integers())), ("time", array(integers()))]);
+                if shape.wide {
+                    let padding = BinaryArray::from_iter_values(keys.iter().map(|_| [0; WIDE]));
+                    columns.push(("padding", array(padding)));
+                }
+                RecordBatch::try_from_iter(columns).expect("columns of one length")
+            })
+            .collect();
+        Self {
+            schema: batches[0].schema(),
+            key_columns: if matches!(key_type, KeyType::Composite) { vec![1, 2] } else { vec![1] },
+            max_waiting: shape.max_waiting,
+            batches,
+        }
+    }
+
+    pub fn stream(&self) -> impl Stream<Item = Result<RecordBatch, ArrowError>> + Unpin {
+        stream::iter(self.batches.iter().cloned().map(Ok))
+    }
+}
+
+fn array(array: impl arrow_array::Array + 'static) -> ArrayRef {
+    Arc::new(array)
+}
+
+fn positions(batch: &RecordBatch) -> impl Iterator<Item = u64> + Clone {
+    batch.column(POSITION_COLUMN).as_primitive::<UInt64Type>().values().iter().copied()
+}
+
+/// What happens to granted rows between the Lock and the Unlock.
+pub fn section(granted: &RecordBatch) {
+    audit::note_empty_section(positions(black_box(granted)));
+}
+
+pub async fn drain<E: std::fmt::Debug>(outputs: impl Stream<Item = Result<RecordBatch, E>>) {
+    let mut outputs = pin!(outputs);
+    while let Some(batch) = outputs.next().await {
+        audit::note(Event::Output, positions(&black_box(batch.expect("a valid batch"))));
+    }
+}

@@ -1,0 +1,119 @@
+//! Lockset's contenders: the only code here that uses the library.
+
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use futures_buffered::BufferedStreamExt;
+use lockset::arrow::{BatchLockSet, BatchStreamExt};
+use lockset::{LockSet, LockStreamExt};
+
+use crate::harness::executor::{drain, time};
+use crate::input::batches::{self, Batches};
+use crate::input::guards::{GuardJob, Key, KeyedMutex, lock_and_drop};
+use crate::input::record::{NARROW, Record, records};
+use crate::input::section::{PendingOnce, RoundTrip, Section};
+use crate::input::shapes::Shape;
+
+const LEASE: Duration = Duration::from_secs(60);
+const CHUNK_LIMIT: usize = 256;
+
+/// Times a pipeline on a new set, whose creation counts as a peer's map does.
+fn time_on_set(pipeline: impl AsyncFnOnce(&LockSet<u64>)) -> Duration {
+    time(async { pipeline(&LockSet::new("bench")).await })
+}
+
+async fn process_on<S: Section, const PAD: usize>(set: &LockSet<u64>, shape: &Shape) {
+    let outputs = stream::iter(records::<PAD>(shape))
+        .lock_by(set, Record::key)
+        .max_waiting(shape.max_waiting)
+        .process(shape.concurrency, |record| S::carry(record.position, record));
+    drain(outputs).await;
+}
+
+pub fn process<S: Section, const PAD: usize>(shape: &Shape) -> Duration {
+    time_on_set(async |set| process_on::<S, PAD>(set, shape).await)
+}
+
+/// `process`, for a shape that says nothing about scaling unless it fills the buffer.
+pub fn process_full_buffer(shape: &Shape) -> Duration {
+    time_on_set(async |set| {
+        process_on::<PendingOnce, NARROW>(set, shape).await;
+        let peak = set.metrics().peak_waiting as f64;
+        assert!(peak >= 0.9 * shape.max_waiting as f64, "only {peak} records waited");
+    })
+}
+
+pub fn process_leased<const PAD: usize>(shape: &Shape) -> Duration {
+    time_on_set(async |set| {
+        let outputs = stream::iter(records::<PAD>(shape))
+            .lock_by(set, Record::key)
+            .max_waiting(shape.max_waiting)
+            .lease(LEASE)
+            .process(shape.concurrency, |record| PendingOnce::carry(record.position, record))
+            .map(|output| output.unwrap_or_else(|_| panic!("a lease ended")));
+        drain(outputs).await;
+    })
+}
+
+pub fn process_two_keys<const PAD: usize>(shape: &Shape) -> Duration {
+    time_on_set(async |set| {
+        let outputs = stream::iter(records::<PAD>(shape))
+            .lock_all_by(set, |record| record.keys)
+            .max_waiting(shape.max_waiting)
+            .process(shape.concurrency, |record| PendingOnce::carry(record.position, record));
+        drain(outputs).await;
+    })
+}
+
+pub fn process_chunks(shape: &Shape) -> Duration {
+    time_on_set(async |set| {
+        let chunks = stream::iter(records::<NARROW>(shape))
+            .lock_by(set, Record::key)
+            .max_waiting(shape.max_waiting)
+            .in_chunks(CHUNK_LIMIT)
+            .process(shape.concurrency, RoundTrip::carry_chunk);
+        drain(chunks.flat_map(stream::iter)).await;
+    })
+}
+
+pub fn pair<const PAD: usize>(shape: &Shape) -> Duration {
+    time_on_set(async |set| {
+        let outputs = stream::iter(records::<PAD>(shape))
+            .lock_by(set, Record::key)
+            .max_waiting(shape.max_waiting)
+            .map(|locked| PendingOnce::carry(locked.position, locked))
+            .buffered_unordered(shape.concurrency)
+            .unlock();
+        drain(outputs).await;
+    })
+}
+
+impl<K: Key> KeyedMutex<K> for LockSet<K> {
+    fn create() -> Self {
+        Self::new("bench")
+    }
+
+    fn acquire<'a>(&'a self, key: &'a K) -> impl Future<Output = impl Sized> {
+        self.lock(key.clone()).into_future()
+    }
+}
+
+pub fn guards<K: Key>(job: &GuardJob<K>) -> Duration {
+    lock_and_drop::<K, LockSet<K>>(job)
+}
+
+pub fn arrow(input: &Batches) -> Duration {
+    let key_schema = input.schema.project(&input.key_columns).expect("columns of the schema");
+    let names: Vec<_> = key_schema.fields().iter().map(|field| field.name().as_str()).collect();
+    time(async {
+        let set = BatchLockSet::try_new("bench", key_schema.clone().into()).expect("key types");
+        let key = set.bind(&input.schema, &names).expect("the set's own columns");
+        let outputs = input
+            .stream()
+            .lock_batches(key)
+            .max_waiting(input.max_waiting)
+            .inspect_ok(|locked| batches::section(locked))
+            .unlock_batches();
+        batches::drain(outputs).await;
+    })
+}
