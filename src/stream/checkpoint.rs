@@ -143,3 +143,24 @@ impl Drop for Receipt {
         self.positions.iter().for_each(|&position| progress.abandon(position));
     }
 }
+
+#[cfg(all(test, not(lockset_loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn records_behind_a_stuck_one_take_no_memory_once_they_finish_or_are_dropped() {
+        let checkpoint = Checkpoint::new();
+        checkpoint.begin(0);
+        for position in 1..10_000 {
+            checkpoint.begin(position);
+            let receipt = Receipt { checkpoint: checkpoint.clone(), positions: vec![position] };
+            if position % 2 == 0 {
+                receipt.settle();
+            }
+        }
+        assert_eq!(checkpoint.progress.lock().unfinished.len(), 2);
+        checkpoint.finish([0].into_iter());
+        assert_eq!(checkpoint.position(), Some(0));
+    }
+}

@@ -13,6 +13,9 @@ use super::tracking::Ticket;
 use crate::Key;
 use crate::table::HoldId;
 
+/// Records that are read ahead can take keys for which there is no worker yet, so they are few.
+const MAX_READ_AHEAD: usize = 1024;
+
 /// Feeds a [`Lock`](crate::Lock) with chunks of records: see
 /// [`in_chunks`](crate::Lock::in_chunks).
 pub struct Chunks<I: Input, K, F> {
@@ -40,7 +43,9 @@ impl<I: Input, K: Key, F: Keys<I::Record, K>> Feed for Chunks<I, K, F> {
     }
 
     fn read(&mut self, cx: &mut Context<'_>, jobs: usize) -> bool {
-        self.records.read(cx, jobs)
+        // With one record read for each free worker, few workers would never see a queue form.
+        let followers = if jobs == 0 { 0 } else { (self.limit - 1).min(MAX_READ_AHEAD) };
+        self.records.read(cx, jobs.saturating_add(followers))
     }
 
     fn exchange(&mut self, jobs: usize) {

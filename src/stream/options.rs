@@ -248,7 +248,8 @@ impl<I: Input, K: Key, F: Keys<I::Record, K>, M: Mode> Lock<Records<I, K, F>, M>
     /// Nothing waits for a chunk to fill. A chunk never passes a reader, a record with several
     /// keys, or a record of another Lock; the first two go in chunks of one. After each chunk its
     /// key goes behind the others that are ready, so a hot key starves none. A chunk fails, is
-    /// retried and is handed back as a whole.
+    /// retried and is handed back as a whole. To find a chunk's records the Lock reads ahead of its
+    /// free workers, by less than `limit` and at most 1,024 records.
     ///
     /// ```
     /// use futures::{StreamExt, stream};

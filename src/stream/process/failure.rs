@@ -1,5 +1,6 @@
 //! What `process` does with a section that fails, is revoked, or is still there at a drain's deadline.
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::task::Context;
 
 use ahash::AHashSet;
@@ -22,14 +23,14 @@ fn first_token(holds: &impl AsRef<[HoldId]>) -> u64 {
 impl<F: Feed, M: Keep<F::Work>, S: Section<F::Work>> Process<F, M, S> {
     #[cold]
     pub(super) fn fail(&mut self, mut task: Task<F::Work, F::Holds>, error: S::Error) {
-        // Listed as finished while the caller's rule runs, so that a panic in it frees the keys.
-        let finished = &mut self.feed.gate().finished;
-        let others = finished.len();
-        finished.extend_from_slice(task.job.holds.as_ref());
-        let delay =
-            self.retries.as_mut().and_then(|retries| retries.delay(&error, &mut task.attempts));
-        self.feed.gate().finished.truncate(others);
-
+        let decide = || self.retries.as_mut()?.delay(&error, &mut task.attempts);
+        let delay = match catch_unwind(AssertUnwindSafe(decide)) {
+            Ok(delay) => delay,
+            Err(panic) => {
+                self.give_up(&task.job.holds, task.job.ticket);
+                resume_unwind(panic)
+            }
+        };
         match (delay, &mut self.retries) {
             (Some(delay), Some(retries)) => {
                 let mut table = self.feed.gate().set.visit();

@@ -21,6 +21,7 @@ use super::mode::{Keep, Mode};
 use super::outputs::{Output, Outputs};
 use super::retry::{Attempts, Retries};
 use super::section::Section;
+use super::tracking::Ticket;
 use super::workers::Workers;
 use crate::table::Role;
 
@@ -118,6 +119,8 @@ impl<F: Feed, M: Keep<F::Work>, S: Section<F::Work>> Process<F, M, S> {
         self.feed.gate().burn(1);
         self.poll_woken();
         if M::CANCELS {
+            // Jobs that a panic kept from starting have their workers, which a retry must not take.
+            self.start_claimed();
             if self.feed.gate().poll_drain(cx) {
                 self.hand_back_everything();
             }
@@ -138,9 +141,7 @@ impl<F: Feed, M: Keep<F::Work>, S: Section<F::Work>> Process<F, M, S> {
         self.feed.exchange(free);
         self.outputs.publish();
 
-        while let Some(job) = self.feed.next_job() {
-            self.start(Task { job, attempts: None });
-        }
+        self.start_claimed();
         if M::HANDS_BACK {
             while let Some((error, ticket)) = self.feed.next_refusal() {
                 self.hand_back(error, ticket);
@@ -167,18 +168,30 @@ impl<F: Feed, M: Keep<F::Work>, S: Section<F::Work>> Process<F, M, S> {
     }
 
     #[inline]
+    fn start_claimed(&mut self) {
+        while let Some(job) = self.feed.next_job() {
+            self.start(Task { job, attempts: None });
+        }
+    }
+
+    #[inline]
     fn start(&mut self, task: Task<F::Work, F::Holds>) {
         let Task { job: Job { work, holds, ticket }, attempts } = task;
+        let kept = match catch_unwind(AssertUnwindSafe(|| M::keep(&work))) {
+            Ok(kept) => kept,
+            Err(panic) => {
+                self.give_up(&holds, ticket);
+                resume_unwind(panic)
+            }
+        };
         let set = &self.feed.gate().set;
-        let worker = self.workers.start(
-            Task { job: Job { work: M::keep(&work), holds, ticket }, attempts },
-            |task| {
+        let worker =
+            self.workers.start(Task { job: Job { work: kept, holds, ticket }, attempts }, |task| {
                 self.section.start(work, || {
                     let failed = task.attempts.as_ref().map_or(0, |attempts| attempts.failed);
                     Attempt::new(set, task.job.holds.as_ref(), failed.saturating_add(1))
                 })
-            },
-        );
+            });
         self.poll(worker);
     }
 
@@ -210,10 +223,16 @@ impl<F: Feed, M: Keep<F::Work>, S: Section<F::Work>> Process<F, M, S> {
     #[cold]
     fn clean_up_after_panic(&mut self) {
         if let Some(task) = self.workers.current.and_then(|worker| self.workers.stop(worker)) {
-            self.feed.gate().finished.extend_from_slice(task.job.holds.as_ref());
-            self.outputs.push(Output { item: None, ticket: task.job.ticket, finishes: false });
+            self.give_up(&task.job.holds, task.job.ticket);
         }
         self.feed.gate().visit(|_, _| {});
+    }
+
+    /// Lets the keys, and the ordered outputs, move past a job that a panic has ended.
+    #[cold]
+    fn give_up(&mut self, holds: &F::Holds, ticket: Ticket) {
+        self.feed.gate().finished.extend_from_slice(holds.as_ref());
+        self.outputs.push(Output { item: None, ticket, finishes: false });
     }
 }
 
