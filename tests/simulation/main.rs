@@ -1,0 +1,89 @@
+//! A seeded simulation of several Locks and guards on one set, on a virtual clock.
+//!
+//! Each seed picks its own options and faults, takes random steps while a model checks the
+//! promises, and then stops the faults, after which everything must drain.
+//!
+//! `LOCKSET_SEED=n` replays one seed, and `LOCKSET_STEPS=n` sets the length of the whole round.
+
+mod actors;
+mod faults;
+mod model;
+mod section;
+mod simulation;
+
+use std::collections::BTreeMap;
+use std::panic::{catch_unwind, resume_unwind};
+
+use model::Summary;
+use simulation::Simulation;
+
+const STEPS_PER_SEED: u64 = 1_000;
+const QUICK_STEPS: u64 = 150_000;
+
+/// A round that never saw one of these has not tested it.
+const MUST_HAPPEN: [&str; 19] = [
+    "TimedOut",
+    "BufferFull",
+    "KeyFull",
+    "LeaseEnded",
+    "Forced",
+    "Drained",
+    "failed for good",
+    "retried",
+    "chunk of several",
+    "readers together",
+    "panic",
+    "input error",
+    "operator dropped",
+    "wait given up",
+    "late unlock",
+    "renewed",
+    "late renewal",
+    "unlock by token",
+    "checkpoint moved",
+];
+
+fn run(seed: u64) -> Summary {
+    catch_unwind(|| {
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        let runtime = runtime.enable_time().start_paused(true).build().unwrap();
+        // One Tokio task stands for many here, so its budget must not apply.
+        runtime.block_on(tokio::task::unconstrained(async {
+            Simulation::new(seed).run(STEPS_PER_SEED).await
+        }))
+    })
+    .unwrap_or_else(|panic| {
+        eprintln!("replay with: LOCKSET_SEED={seed} cargo test --test simulation promises");
+        resume_unwind(panic)
+    })
+}
+
+fn setting(name: &str) -> Option<u64> {
+    std::env::var(name).ok().map(|value| value.parse().expect("the setting is a whole number"))
+}
+
+#[test]
+fn promises_hold_under_faults_and_everything_drains() {
+    if let Some(seed) = setting("LOCKSET_SEED") {
+        return println!("{:#?}", run(seed));
+    }
+    let steps = setting("LOCKSET_STEPS").unwrap_or(QUICK_STEPS);
+    let mut events = BTreeMap::<String, u64>::new();
+    for seed in 0..steps.div_ceil(STEPS_PER_SEED) {
+        for (event, count) in run(seed).events {
+            *events.entry(event).or_default() += count;
+        }
+    }
+    println!("{steps} steps: {events:#?}");
+    for event in MUST_HAPPEN {
+        assert!(events.contains_key(event), "the round never saw {event:?}");
+    }
+}
+
+#[test]
+fn a_seed_replays_the_same_run() {
+    for seed in 0..5 {
+        assert_eq!(run(seed), run(seed));
+        assert_ne!(run(seed).digest, run(seed + 1).digest);
+    }
+}
