@@ -74,6 +74,12 @@ impl<S: TryStream<Ok = RecordBatch>> Batches<S> {
         }
     }
 
+    /// Whether outputs are in input order. An output comes at its first row's turn, so its rows
+    /// must then be consecutive, or they would pass those in between.
+    fn is_ordered(&self) -> bool {
+        self.gate.desk.tracking.as_ref().is_some_and(|tracking| tracking.window_ends_at.is_some())
+    }
+
     fn arrive(&mut self, batch: RecordBatch) -> Arrival {
         let rows = batch.num_rows();
         let rejects = self.key.compute(&batch, &mut self.claims);
@@ -84,8 +90,9 @@ impl<S: TryStream<Ok = RecordBatch>> Batches<S> {
         });
         let rejected =
             rejects.iter().map(|(rows, _)| rows.clone()).reduce(|all, more| &all | &more);
+        let split = if self.is_ordered() { select::runs } else { select::pieces };
         for (rows, error) in rejects {
-            for (piece, rows) in select::pieces(&batch, &rows) {
+            for (piece, rows) in split(&batch, &rows) {
                 self.refusals.push_back((piece, Err(error.clone()), ticket(&origins, rows)));
             }
         }
@@ -229,7 +236,8 @@ impl Arrival {
     }
 }
 
-/// Claims every posted grant that fits in one batch, and returns how many rows that is.
+/// Claims every posted grant that fits in one batch, and returns how many rows that is. With
+/// `in_runs`, the rows that lead its chunks are consecutive in the input.
 fn claim_batch(
     table: &mut Table<RowKey>,
     desk: &mut Desk<RowRef>,
@@ -238,14 +246,12 @@ fn claim_batch(
     in_runs: bool,
 ) -> usize {
     let start = desk.ready.len();
+    let mut last_lead = None;
     while let Some(next) = table.port(desk.port).next_slot()
-        && desk
-            .ready
-            .range(start..)
-            .next_back()
-            .is_none_or(|last| follows(desk, segments, last.slot, next, in_runs))
+        && last_lead.is_none_or(|last| follows(desk, segments, last, next, in_runs))
     {
         let Some(lead) = desk.claim_next(table) else { continue };
+        last_lead = Some(lead.slot);
         for _ in 1..chunk_limit {
             let Some(grant) = table
                 .extend_chunk(lead.hold, |slot| follows(desk, segments, lead.slot, slot, false))
@@ -286,13 +292,7 @@ impl<S: TryStream<Ok = RecordBatch>> Feed for Batches<S> {
     }
 
     fn exchange(&mut self, jobs: usize) {
-        let is_ordered = self
-            .gate
-            .desk
-            .tracking
-            .as_ref()
-            .is_some_and(|tracking| tracking.window_ends_at.is_some());
-        let in_runs = is_ordered && self.chunk_limit == 1;
+        let is_ordered = self.is_ordered();
         let mut arrival = self.arrival.take();
         let mut lengths = smallvec::SmallVec::<[usize; 4]>::new();
         self.gate.visit(|table, desk| {
@@ -308,7 +308,7 @@ impl<S: TryStream<Ok = RecordBatch>> Feed for Batches<S> {
                 room -= usize::from(!arrival.holds.is_empty());
             }
             let batches = std::iter::repeat_with(|| {
-                claim_batch(table, desk, &self.segments, self.chunk_limit, in_runs)
+                claim_batch(table, desk, &self.segments, self.chunk_limit, is_ordered)
             });
             lengths.extend(batches.take(room).take_while(|&length| length > 0));
         });

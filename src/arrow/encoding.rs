@@ -12,8 +12,9 @@
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, downcast_run_array, make_array};
 use arrow_buffer::{Buffer, NullBuffer};
+use arrow_cast::display::{ArrayFormatter, FormatOptions};
 use arrow_data::ArrayData;
-use arrow_schema::{ArrowError, DataType, Field, Fields};
+use arrow_schema::{DataType, Field, Fields};
 
 use super::row_key::RowKey;
 
@@ -34,12 +35,12 @@ pub(super) fn key_type(data_type: &DataType) -> &DataType {
     }
 }
 
-/// The type of the values, without dictionary or run-end encoding.
-fn value_type(data_type: &DataType) -> &DataType {
+/// The key type of the values, without dictionary or run-end encoding.
+pub(super) fn value_type(data_type: &DataType) -> &DataType {
     match data_type {
         DataType::Dictionary(_, values) => value_type(values),
         DataType::RunEndEncoded(_, values) => value_type(values.data_type()),
-        other => other,
+        other => key_type(other),
     }
 }
 
@@ -191,7 +192,7 @@ pub(super) fn decode(fields: &Fields, key: &RowKey) -> Vec<Option<String>> {
         |count: Option<usize>| rest.split_off(..count.unwrap_or(rest.len())).unwrap_or_default();
     let mut values = Vec::new();
     for (position, field) in fields.iter().enumerate() {
-        let data_type = key_type(value_type(field.data_type()));
+        let data_type = value_type(field.data_type());
         if (field.is_nullable() && take(Some(1)) == [0]) || data_type.is_null() {
             values.push(None);
             continue;
@@ -212,13 +213,17 @@ pub(super) fn decode(fields: &Fields, key: &RowKey) -> Vec<Option<String>> {
         values.push(Some(match data_type {
             DataType::Utf8 => String::from_utf8_lossy(bytes).into_owned(),
             DataType::Binary | DataType::FixedSizeBinary(_) => hex(),
-            other => display(other, bytes).unwrap_or_else(|_| hex()),
+            // A date or time that is beyond the calendar is shown as its number.
+            other => display(other, bytes)
+                .or_else(|| display(&DataType::Int64, bytes))
+                .or_else(|| display(&DataType::Int32, bytes))
+                .unwrap_or_else(hex),
         }));
     }
     values
 }
 
-fn display(data_type: &DataType, bytes: &[u8]) -> Result<String, ArrowError> {
+fn display(data_type: &DataType, bytes: &[u8]) -> Option<String> {
     // A named zone needs a time zone database, and the instant is the same in any zone.
     let data_type = match data_type {
         DataType::Timestamp(unit, Some(_)) => DataType::Timestamp(*unit, Some("+00:00".into())),
@@ -228,6 +233,8 @@ fn display(data_type: &DataType, bytes: &[u8]) -> Result<String, ArrowError> {
         .len(1)
         .add_buffer(Buffer::from(bytes))
         .align_buffers(true)
-        .build()?;
-    arrow_cast::display::array_value_to_string(&make_array(data), 0)
+        .build();
+    let array = make_array(data.ok()?);
+    let formatter = ArrayFormatter::try_new(&array, &FormatOptions::new()).ok()?;
+    formatter.value(0).try_to_string().ok().filter(|text| text != "<invalid>")
 }

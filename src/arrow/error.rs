@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use arrow_schema::{ArrowError, DataType};
 
-/// Why a key could not be declared, bound or computed. It never holds a key's value.
+/// Why a key could not be declared, bound or computed. It never holds a key's value, unless the
+/// error of a key's function quotes one.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum KeyError {

@@ -115,10 +115,8 @@ impl LockedBatch {
         let fields =
             [schema.fields(), &[Arc::new(Field::new(name, DataType::UInt64, false))][..]].concat();
         let columns = [self.batch.columns(), &[Arc::new(self.tokens()) as ArrayRef]].concat();
-        Ok(RecordBatch::try_new(
-            Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone())),
-            columns,
-        )?)
+        let schema = Schema::new_with_metadata(fields, schema.metadata().clone());
+        Ok(select::assemble(Arc::new(schema), columns, self.batch.num_rows())?)
     }
 
     fn check_rows(&self, found: usize) -> Result<(), KeyError> {

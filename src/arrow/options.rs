@@ -23,7 +23,8 @@ impl<S: TryStream<Ok = RecordBatch>> Lock<Batches<S>, Cancelling> {
     /// has each key once.
     ///
     /// Nothing waits for a run to fill, and a run never passes a row with several keys or one of
-    /// another Lock.
+    /// another Lock. With [`in_input_order`](Process::in_input_order), a run comes out at the turn
+    /// of its first row.
     ///
     /// ```
     /// # use std::sync::Arc;

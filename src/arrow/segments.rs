@@ -1,5 +1,7 @@
 //! Where waiting rows are kept: in compact copies, so that a few of them pin no large batch.
 
+use std::sync::Arc;
+
 use arrow_array::RecordBatch;
 use arrow_schema::{ArrowError, SchemaRef};
 use slab::Slab;
@@ -39,23 +41,21 @@ pub(super) struct Segments {
     /// The segments that may have changed since the last `tidy`.
     touched: Vec<u32>,
     pub bytes: usize,
-    /// The latest schema, and whether batches of it can be merged.
-    latest: Option<(SchemaRef, bool)>,
+    /// The schema of the latest batch, if its rows can be merged with others.
+    mergeable: Option<SchemaRef>,
     family: u64,
 }
 
 impl Segments {
     /// Begins a segment for a batch that has just been read.
     pub fn open(&mut self, batch: RecordBatch) -> u32 {
-        match &self.latest {
-            Some((schema, can_merge)) if schema == batch.schema_ref() => {
-                self.family += u64::from(!can_merge)
-            }
-            _ => {
-                self.latest = Some((batch.schema(), select::can_merge(batch.schema_ref())));
-                self.family += 1;
-            }
+        let (schema, latest) = (batch.schema_ref(), self.mergeable.take());
+        // Equal schemas can differ in whether a dictionary is ordered, so only identity saves a look.
+        let is_known = latest.as_ref().is_some_and(|latest| Arc::ptr_eq(latest, schema));
+        if (is_known || select::can_merge(schema)) && select::matches_schema(&batch) {
+            self.mergeable = Some(schema.clone());
         }
+        self.family += u64::from(latest.is_none() || latest != self.mergeable);
         let segment = Segment {
             batch,
             slots: Vec::new(),

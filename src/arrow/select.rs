@@ -3,10 +3,13 @@
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array, make_array};
+use arrow_array::{
+    Array, ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array, UInt64Array, make_array,
+};
 use arrow_buffer::BooleanBuffer;
 use arrow_data::transform::MutableArrayData;
-use arrow_schema::{ArrowError, DataType, Schema};
+use arrow_schema::{ArrowError, DataType, Schema, SchemaRef};
+use arrow_select::dictionary::garbage_collect_any_dictionary;
 
 fn rebuild(
     like: &RecordBatch,
@@ -14,11 +17,17 @@ fn rebuild(
     column: impl FnMut(usize) -> Result<ArrayRef, ArrowError>,
 ) -> Result<RecordBatch, ArrowError> {
     let columns = (0..like.num_columns()).map(column).collect::<Result<_, _>>()?;
-    RecordBatch::try_new_with_options(
-        like.schema(),
-        columns,
-        &RecordBatchOptions::new().with_row_count(Some(rows)),
-    )
+    assemble(like.schema(), columns, rows)
+}
+
+/// Makes a batch, and is as lenient as the maker of the input could have been.
+pub(super) fn assemble(
+    schema: SchemaRef,
+    columns: Vec<ArrayRef>,
+    rows: usize,
+) -> Result<RecordBatch, ArrowError> {
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    RecordBatch::try_new_with_options(schema, columns, &options.with_match_field_names(false))
 }
 
 /// These rows of a batch. Consecutive ones are not copied.
@@ -39,11 +48,15 @@ pub(super) fn filter(batch: &RecordBatch, rows: &BooleanBuffer) -> Result<Record
 pub(super) fn pieces(batch: &RecordBatch, rows: &BooleanBuffer) -> Vec<(RecordBatch, Vec<usize>)> {
     match filter(batch, rows) {
         Ok(all) => vec![(all, rows.set_indices().collect())],
-        Err(_) => rows
-            .set_slices()
-            .map(|(start, end)| (batch.slice(start, end - start), (start..end).collect()))
-            .collect(),
+        Err(_) => runs(batch, rows),
     }
+}
+
+/// A slice for each run of the chosen rows, with its row numbers.
+pub(super) fn runs(batch: &RecordBatch, rows: &BooleanBuffer) -> Vec<(RecordBatch, Vec<usize>)> {
+    rows.set_slices()
+        .map(|(start, end)| (batch.slice(start, end - start), (start..end).collect()))
+        .collect()
 }
 
 fn copy(batch: &RecordBatch, rows: Vec<u32>) -> Result<RecordBatch, ArrowError> {
@@ -84,8 +97,12 @@ fn unshare(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
         DataType::Utf8View => return Ok(Arc::new(array.as_string_view().gc())),
         DataType::BinaryView => return Ok(Arc::new(array.as_binary_view().gc())),
         DataType::Dictionary(..) => {
-            arrow_select::dictionary::garbage_collect_any_dictionary(array.as_any_dictionary())?
-                .to_data()
+            let used = garbage_collect_any_dictionary(array.as_any_dictionary())?;
+            // That leaves the values as they are if all are used, and they may be a slice.
+            let values = used.as_any_dictionary().values();
+            let all = UInt64Array::from_iter_values(0..values.len() as u64);
+            let values = arrow_select::take::take(values, &all, None)?;
+            used.as_any_dictionary().with_values(values).to_data()
         }
         DataType::ListView(_) | DataType::LargeListView(_) => {
             let data = array.to_data();
@@ -112,6 +129,12 @@ pub(super) fn can_merge(schema: &Schema) -> bool {
     };
     !schema.fields().iter().any(|field| contains(field.data_type(), could_overflow))
         && !schema.flattened_fields().iter().any(|field| field.dict_is_ordered() == Some(true))
+}
+
+/// Whether each column has exactly its field's type. Arrow lets the names inside a type differ.
+pub(super) fn matches_schema(batch: &RecordBatch) -> bool {
+    let fields = batch.schema_ref().fields().iter();
+    fields.zip(batch.columns()).all(|(field, column)| field.data_type() == column.data_type())
 }
 
 fn contains(data_type: &DataType, is_wanted: impl Fn(&DataType) -> bool + Copy) -> bool {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow_array::{ArrayRef, RecordBatch};
-use arrow_schema::{ArrowError, Fields, Schema, SchemaRef};
+use arrow_schema::{ArrowError, DataType, Fields, Schema, SchemaRef};
 use futures::Stream;
 
 use super::key::Source;
@@ -25,6 +25,7 @@ pub struct BatchLockSet {
 }
 
 /// One key of a [`BatchLockSet`]. It prints, and serialises, as its fields' values.
+/// In a set whose fields differ in type or in nullability, it names no key.
 #[derive(Clone, PartialEq, Eq)]
 pub struct KeyValue {
     fields: Fields,
@@ -160,6 +161,9 @@ impl BatchLockSet {
 
     /// As [`LockSet::check`].
     pub fn check(&self, key: &KeyValue) -> KeyState<KeyValue> {
+        if !self.could_have(key) {
+            return KeyState { holders: Vec::new(), waiting: 0 };
+        }
         self.keys.check_with(&key.key, self.show())
     }
 
@@ -170,7 +174,19 @@ impl BatchLockSet {
 
     /// As [`LockSet::force_release`]. In `process`, it cancels the whole batch that the key is in.
     pub fn force_release(&self, key: &KeyValue, token: Option<u64>) -> Forced {
-        self.keys.force_release(&key.key, token)
+        if self.could_have(key) {
+            self.keys.force_release(&key.key, token)
+        } else {
+            Forced::NotHeld
+        }
+    }
+
+    /// A key's bytes carry no types, so those of another key schema could spell one of this set's.
+    fn could_have(&self, key: &KeyValue) -> bool {
+        fn layout(fields: &Fields) -> impl Iterator<Item = (&DataType, bool)> {
+            fields.iter().map(|field| (encoding::key_type(field.data_type()), field.is_nullable()))
+        }
+        layout(&key.fields).eq(layout(self.schema.fields()))
     }
 
     fn show(&self) -> impl Fn(&RowKey) -> KeyValue + Clone + Send + Sync + use<> {
@@ -198,7 +214,7 @@ impl fmt::Display for KeyValue {
             write!(f, "{}{}=", if position == 0 { "" } else { "," }, field.name().escape_debug())?;
             match value {
                 None => f.write_str("null")?,
-                Some(text) if encoding::key_type(field.data_type()).is_string() => {
+                Some(text) if encoding::value_type(field.data_type()).is_string() => {
                     write!(f, "{text:?}")?
                 }
                 Some(other) => write!(f, "{}", other.escape_debug())?,
