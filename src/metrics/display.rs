@@ -50,6 +50,11 @@ impl<K: Debug> Display for Verdict<K> {
             Self::HotKey { key, share } => {
                 write!(f, "hot key: {key:?} has {:.0}% of the waiting records", share * 100.0)
             }
+            Self::Stalled { holder, stalled_for } if holder.waiting == 0 => write!(
+                f,
+                "stalled: at `max_held`, and {:?} has had no release for {stalled_for:.1?}; its record is {}",
+                holder.key, holder.place,
+            ),
             Self::Stalled { holder, stalled_for } => write!(
                 f,
                 "stalled: {:?} has {} waiting and no release for {stalled_for:.1?}; its record is {}",
@@ -96,14 +101,18 @@ impl<K> Verdict<K> {
 
 impl<K: Debug> Display for Report<K> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Metrics { held, waiting, .. } = self.metrics;
+        let Metrics { held, waiting, unmatched, .. } = self.metrics;
         write!(f, "{}: {}", self.name, self.verdict)?;
         write!(f, "\n  {held} held, {waiting} waiting")?;
+        if unmatched > 0 {
+            write!(f, ", {unmatched} unmatched")?;
+        }
+        if self.fill >= 0.005 {
+            write!(f, ", {:.0}% of the limit", self.fill * 100.0)?;
+        }
         match self.time_until_full {
-            Some(left) if left.is_zero() => f.write_str(", and the Lock is full")?,
-            Some(left) => {
-                write!(f, ", {:.0}% of the limit and full in about {left:.0?}", self.fill * 100.0)?
-            }
+            Some(left) if left.is_zero() => f.write_str("; the Lock is full")?,
+            Some(left) => write!(f, "; full in about {left:.0?}")?,
             None => {}
         }
         write!(

@@ -30,8 +30,8 @@ impl<K> Report<K> {
             ("lockset_cancelled_total", metrics.cancelled),
             ("lockset_expired_total", metrics.expired),
             ("lockset_forced_total", metrics.forced),
-            // The facade's counters are whole numbers, and seconds would be too coarse.
-            ("lockset_input_stopped_milliseconds_total", self.input_stopped.as_millis() as u64),
+            // The facade's counters are whole numbers.
+            ("lockset_input_stopped_seconds_total", self.input_stopped.as_secs()),
         ] {
             counter!(name, labels.iter()).absolute(total);
         }

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use super::calendar::Calendar;
+use super::judge::Unlocks;
 use super::timings::Timings;
-use super::trend::{Point, Series, WINDOWS};
+use super::trend::{Change, Point, Series, WINDOWS};
 use super::{Holder, Metrics};
 use crate::table::{HoldView, Nanos, Table};
 
@@ -18,6 +19,7 @@ pub(crate) struct History {
     /// In the order of the table's meters.
     pub(super) locks: Vec<Series>,
     pub(super) timings: Timings,
+    pub(super) unmatched_run: Unlocks,
     calendar: Calendar,
     period_began_at: Nanos,
     replanned_at: Nanos,
@@ -31,6 +33,7 @@ impl History {
             set: Series::starting_at(0),
             locks: vec![Series::starting_at(0)],
             timings: Timings::default(),
+            unmatched_run: Unlocks::default(),
             calendar: Calendar::default(),
             period_began_at: 0,
             replanned_at: 0,
@@ -65,7 +68,9 @@ impl History {
             );
         }
         let is_stopped = meters.iter().any(|meter| meter.stopped_ports > 0);
-        self.set.observe(Point::new(now, &Metrics::of_set(table)), is_stopped, self.window);
+        let point = Point::new(now, &Metrics::of_set(table));
+        self.unmatched_run.follow(Change::between(self.set.latest(), point));
+        self.set.observe(point, is_stopped, self.window);
     }
 
     pub fn trim(&mut self) {

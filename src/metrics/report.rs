@@ -62,7 +62,7 @@ pub enum Verdict<K> {
         /// Its share of the set's waiting records, from 0 to 1.
         share: f64,
     },
-    /// A key has had waiters and no release for too long.
+    /// A key has had waiters and no release for too long, or old holds keep a Lock at `max_held`.
     Stalled {
         /// The key, and where the record that holds it is.
         holder: Holder<K>,

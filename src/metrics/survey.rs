@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use super::judge::{self, Evidence, Fullness};
+use super::judge::{self, Evidence, Fullness, Unlocks};
 use super::timings::LockTimes;
 use super::trend::{Series, Trend};
 use super::{History, Holder, Metrics, Queue, Report, Verdict};
@@ -19,7 +19,11 @@ pub(crate) fn slices() -> impl Iterator<Item = Range<usize>> {
 
 /// The `N` items of highest rank, no two with one id. An item is described only if it is still
 /// here at the end of the step that found it, since that copies its key.
-struct Top<F, D, const N: usize>(Vec<Ranked<F, D>>);
+struct Top<F, D, const N: usize> {
+    listed: Vec<Ranked<F, D>>,
+    /// Kept until the survey ends, since a key's destructor must not run under the set's mutex.
+    displaced: Vec<D>,
+}
 
 struct Ranked<F, D> {
     rank: u64,
@@ -29,26 +33,32 @@ struct Ranked<F, D> {
 }
 
 impl<F, D, const N: usize> Top<F, D, N> {
+    fn new() -> Self {
+        Self { listed: Vec::new(), displaced: Vec::new() }
+    }
+
     #[inline]
     fn offer(&mut self, rank: u64, id: u64, found: F) {
-        if self.0.get(N - 1).is_some_and(|last| rank <= last.rank)
-            || self.0.iter().any(|item| item.id == id)
+        if self.listed.get(N - 1).is_some_and(|last| rank <= last.rank)
+            || self.listed.iter().any(|item| item.id == id)
         {
             return;
         }
-        let position = self.0.partition_point(|item| item.rank >= rank);
-        self.0.insert(position, Ranked { rank, id, found, described: None });
-        self.0.truncate(N);
+        let position = self.listed.partition_point(|item| item.rank >= rank);
+        self.listed.insert(position, Ranked { rank, id, found, described: None });
+        if self.listed.len() > N {
+            self.displaced.extend(self.listed.pop().and_then(|last| last.described));
+        }
     }
 
     fn describe(&mut self, describe: impl Fn(&F) -> D) {
-        for item in &mut self.0 {
+        for item in &mut self.listed {
             item.described.get_or_insert_with(|| describe(&item.found));
         }
     }
 
     fn into_iter(self) -> impl Iterator<Item = D> {
-        self.0.into_iter().filter_map(|item| item.described)
+        self.listed.into_iter().filter_map(|item| item.described)
     }
 }
 
@@ -106,6 +116,7 @@ pub(crate) struct Survey<D> {
     locks: Vec<Reading>,
     set: Option<Reading>,
     stall_after: Duration,
+    unmatched_run: Unlocks,
 }
 
 impl<D: Clone> Survey<D> {
@@ -116,6 +127,7 @@ impl<D: Clone> Survey<D> {
             locks: Vec::new(),
             set: None,
             stall_after: Duration::MAX,
+            unmatched_run: Unlocks::default(),
         }
     }
 
@@ -130,9 +142,9 @@ impl<D: Clone> Survey<D> {
         is_runnable: impl Fn(PortId) -> bool,
     ) -> bool {
         self.findings.resize_with(table.meters().len(), || Findings {
-            deepest: Top(Vec::new()),
-            oldest: Top(Vec::new()),
-            blocker: Top(Vec::new()),
+            deepest: Top::new(),
+            oldest: Top::new(),
+            blocker: Top::new(),
             fullness: Fullness::default(),
         });
         if self.next_slot < table.slots() {
@@ -159,6 +171,7 @@ impl<D: Clone> Survey<D> {
                 times,
             ));
             self.stall_after = Duration::from_nanos(history.stall_after);
+            self.unmatched_run = history.unmatched_run;
         }
         self.set.is_some()
     }
@@ -178,9 +191,7 @@ impl<D: Clone> Survey<D> {
             table.ports_in(slots).filter(|port| port.is_open() && port.terms.role != Role::Guard)
         {
             let (fullest, this) = (&mut self.findings[port.meter.index()].fullness, fullness(port));
-            let is_stopped = fullest.is_stopped || this.is_stopped;
-            *fullest =
-                Fullness { is_stopped, ..if this.fill > fullest.fill { this } else { *fullest } };
+            *fullest = fullest.or_fuller(this);
         }
     }
 
@@ -221,7 +232,7 @@ impl<D: Clone> Survey<D> {
     /// The report, once `step` has said that it is done.
     pub fn finish(self) -> Report<D> {
         let mut set = self.set.expect("the survey is complete");
-        let mut deepest = Top::<(), _, LISTED>(Vec::new());
+        let mut deepest = Top::<(), _, LISTED>::new();
         let mut locks = Vec::new();
         for (lock, findings) in self.locks.into_iter().zip(self.findings) {
             if lock.metrics.received == 0 && locks.is_empty() && lock.name == "guards" {
@@ -229,29 +240,30 @@ impl<D: Clone> Survey<D> {
             }
             set.times.wait.add(&lock.times.wait);
             set.times.hold.add(&lock.times.hold);
-            for item in &findings.deepest.0 {
+            for item in &findings.deepest.listed {
                 deepest.offer(item.rank, item.id, ());
-                if let Some(listed) = deepest.0.iter_mut().find(|listed| listed.id == item.id) {
+                if let Some(listed) = deepest.listed.iter_mut().find(|listed| listed.id == item.id)
+                {
                     listed.described = item.described.clone();
                 }
             }
             let queues: Vec<_> = findings.deepest.into_iter().collect();
+            let oldest: Vec<_> = findings.oldest.into_iter().collect();
             let verdict = judge::verdict(Evidence {
                 trend: &lock.trend,
                 fullness: findings.fullness,
                 deepest: queues.first(),
                 waiting_in_set: set.metrics.waiting,
-                stall: findings
-                    .blocker
-                    .into_iter()
-                    .find(|(_, stalled_for)| *stalled_for >= self.stall_after),
+                oldest: oldest.first(),
+                blocker: findings.blocker.into_iter().next(),
+                stall_after: self.stall_after,
             });
             locks.push(Report {
                 verdict,
                 time_until_full: judge::time_until_full(&lock.trend, findings.fullness),
                 fill: findings.fullness.fill,
                 deepest: queues,
-                oldest: findings.oldest.into_iter().collect(),
+                oldest,
                 ..lock.into_report()
             });
         }
@@ -265,7 +277,7 @@ impl<D: Clone> Survey<D> {
         oldest.sort_by_key(|holder| holder.token);
         oldest.truncate(LISTED);
         Report {
-            verdict: judge::unmatched(&set.trend, awaits_an_unlock)
+            verdict: judge::unmatched(&set.trend, self.unmatched_run, awaits_an_unlock)
                 .or(worst.cloned())
                 .unwrap_or(Verdict::Stable),
             time_until_full: locks.iter().filter_map(|lock| lock.time_until_full).min(),
@@ -287,5 +299,5 @@ fn fullness(port: &Port) -> Fullness {
     } else {
         0.0
     };
-    Fullness { fill: of_records.max(of_bytes), buffered, is_stopped: port.stop.is_some() }
+    Fullness { fill: of_records.max(of_bytes), buffered, stop: port.stop }
 }

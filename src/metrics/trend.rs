@@ -44,9 +44,14 @@ pub(super) struct Change {
 impl Trend {
     /// The change from `from` windows ago to `to` windows ago.
     pub fn change(&self, from: usize, to: usize) -> Change {
-        let (from, to) = (self.0[from], self.0[to]);
+        Change::between(self.0[from], self.0[to])
+    }
+}
+
+impl Change {
+    pub fn between(from: Point, to: Point) -> Self {
         let by = |count: fn(&Point) -> u64| count(&to) as f64 - count(&from) as f64;
-        Change {
+        Self {
             seconds: by(|point| point.at) / 1e9,
             arrived: by(|point| point.received),
             released: by(|point| point.released),
@@ -55,9 +60,7 @@ impl Trend {
             growth: by(|point| point.waiting),
         }
     }
-}
 
-impl Change {
     pub fn per_second(&self, count: f64) -> f64 {
         if self.seconds > 0.0 { count / self.seconds } else { 0.0 }
     }
@@ -111,8 +114,12 @@ impl Series {
         self.points.push_back(point);
     }
 
+    pub fn latest(&self) -> Point {
+        *self.points.back().unwrap_or(&self.base)
+    }
+
     pub fn trend(&self, window: Nanos) -> Trend {
-        let now = *self.points.back().unwrap_or(&self.base);
+        let now = self.latest();
         Trend(std::array::from_fn(|windows| {
             if windows == 0 {
                 return now;

@@ -88,9 +88,9 @@ fn patrol() {
             return;
         }
         drop(newcomers);
-        // A subscriber, waker or destructor that panics must not end the watch on the other sets.
+        // A subscriber, waker or destructor that panics must not end the watch.
         wards.retain_mut(|ward| {
-            std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| ward.check())).unwrap_or(false)
+            std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| ward.check())).unwrap_or(true)
         });
     }
 }
@@ -127,19 +127,21 @@ impl Ward {
             );
         }
 
-        if glance.is_waiting
+        if (glance.is_waiting || glance.is_full)
             && has_passed(self.warned_stall_at, QUIET_FOR)
             && has_passed(self.scanned_at, glance.stall_after / SCANS_PER_STALL_LIMIT)
         {
             self.scanned_at = Some(Instant::now());
-            for verdict in set.anonymous_report().locks.into_iter().map(|lock| lock.verdict) {
-                let Verdict::Stalled { holder, stalled_for } = &verdict else { continue };
+            let report = set.anonymous_report();
+            for verdict in report.locks.iter().map(|lock| &lock.verdict) {
+                let Verdict::Stalled { holder, stalled_for } = verdict else { continue };
                 self.warned_stall_at = Some(Instant::now());
                 tracing::warn!(
                     target: "lockset",
                     set = set.name(),
                     lock = holder.lock,
                     waiting = holder.waiting,
+                    unmatched_unlocks = report.metrics.unmatched,
                     "a key has had no release for {stalled_for:.1?}: its record is {}; {}",
                     holder.place,
                     verdict.advice().unwrap_or_default(),
