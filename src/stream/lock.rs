@@ -34,7 +34,8 @@ use super::mode::Mode;
 ///
 /// # Panics
 ///
-/// An option panics if the Lock has already been polled, or if a limit is 0.
+/// An option panics if the Lock has already been polled, or if a limit is 0. If a key's `Eq`
+/// panics, the set stays usable but the Lock does not: drop it.
 #[must_use = "streams do nothing unless polled"]
 pub struct Lock<F, M> {
     pub(crate) feed: F,

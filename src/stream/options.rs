@@ -177,6 +177,7 @@ impl<F: Feed, M: Mode> Lock<F, M> {
     ///
     /// After `grace`, what is left is handed back in input order with
     /// [`Reason::Drained`](crate::Reason), without its keys. `process` cancels its sections first.
+    /// The grace starts when the operator is next polled after the signal.
     ///
     /// ```
     /// use std::time::Duration;
