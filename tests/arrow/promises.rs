@@ -22,10 +22,13 @@ use proptest::test_runner::{FileFailurePersistence, RngSeed};
 
 use crate::support::{Flag, assert_idle, ids, int_set, ints, table};
 
+/// A row's two keys. It is handed back if the first is null.
+type Row = (Option<i64>, i64);
+
 #[derive(Clone, Debug)]
 struct Plan {
-    /// Each row's keys. A null first key has the row handed back, and `None` is an input error.
-    input: Vec<Option<Vec<(Option<i64>, i64)>>>,
+    /// The batches. `None` is an input error.
+    input: Vec<Option<Vec<Row>>>,
     has_two_keys: bool,
     max_waiting: usize,
     max_held: usize,
@@ -169,7 +172,7 @@ struct Runner {
 
 fn input(number: usize, plan: &Plan, model: &mut Model) -> Vec<Result<RecordBatch, &'static str>> {
     let mut next_id = number as i64 * IDS_PER_LOCK;
-    let batch = |rows: &Option<Vec<(Option<i64>, i64)>>| {
+    let batch = |rows: &Option<Vec<Row>>| {
         let rows = rows.as_ref().ok_or("torn")?;
         let ids = next_id..next_id + rows.len() as i64;
         next_id = ids.end;
@@ -182,7 +185,7 @@ fn input(number: usize, plan: &Plan, model: &mut Model) -> Vec<Result<RecordBatc
     plan.input.iter().map(batch).collect()
 }
 
-fn batch_of(ids: std::ops::Range<i64>, rows: &[(Option<i64>, i64)]) -> RecordBatch {
+fn batch_of(ids: std::ops::Range<i64>, rows: &[Row]) -> RecordBatch {
     let payloads: ArrayRef = Arc::new(StringViewArray::from_iter_values(ids.clone().map(payload)));
     table([
         ("id", ints(ids)),
