@@ -110,3 +110,25 @@ async fn endless_retries_without_delay_starve_neither_other_keys_nor_the_executo
     assert_eq!(next(&mut process).await.unwrap(), "B1");
     assert_pending(&mut process);
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_pipeline_with_every_option_can_be_spawned() {
+    let checkpoint = lockset::Checkpoint::new();
+    let process = stream::iter(1..=500)
+        .lock_by(&lockset::LockSet::new("test"), |n| n % 7)
+        .lease(secs(600))
+        .max_wait(secs(600))
+        .drain_on(std::future::pending::<()>(), secs(1))
+        .in_chunks(4)
+        .try_process(4, |chunk, attempt| async move {
+            tokio::spawn(async {}).await.unwrap();
+            if attempt.number() == 1 { Err(()) } else { Ok(chunk) }
+        })
+        .retry(every(0), |()| true)
+        .in_input_order(64)
+        .checkpoint(&checkpoint, |n| *n);
+    let mut seen = tokio::spawn(process.map(Result::unwrap).concat()).await.unwrap();
+    seen.sort_by_key(|n| n % 7);
+    assert!(seen.is_sorted_by_key(|n| (n % 7, *n)));
+    assert_eq!((seen.len(), checkpoint.position()), (500, Some(500)));
+}
