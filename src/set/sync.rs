@@ -1,11 +1,11 @@
 //! The synchronisation primitives, which the loom tests replace with their own.
 
-#[cfg(lockset_loom)]
+#[cfg(all(test, lockset_loom))]
 pub(crate) use {
     loom::sync::atomic::AtomicU64,
     loom::sync::{Mutex as RawMutex, MutexGuard},
 };
-#[cfg(not(lockset_loom))]
+#[cfg(not(all(test, lockset_loom)))]
 pub(crate) use {
     std::sync::atomic::AtomicU64,
     std::sync::{Mutex as RawMutex, MutexGuard},

@@ -1,0 +1,184 @@
+//! What a set and its Locks allocate, measured by a counting allocator.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::task::{Context, Poll, Waker};
+
+use futures::stream::LocalBoxStream;
+use futures::{StreamExt, stream};
+use lockset::{LockSet, LockStreamExt};
+
+thread_local! {
+    // Counted for each thread, so that the tests can run side by side.
+    static LIVE_BYTES: Cell<isize> = const { Cell::new(0) };
+    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
+}
+
+struct Counting;
+
+// SAFETY: every call goes to the system's allocator unchanged, and the counters allocate nothing.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        LIVE_BYTES.set(LIVE_BYTES.get() + layout.size() as isize);
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        LIVE_BYTES.set(LIVE_BYTES.get() - layout.size() as isize);
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+/// Its key comes first.
+type Record = [u64; 4];
+
+#[derive(Clone, Copy, Debug)]
+enum Form {
+    Pair,
+    Process,
+}
+
+const FORMS: [Form; 2] = [Form::Pair, Form::Process];
+const KIB: isize = 1024;
+
+/// An input that gives `key(n)` for each `n` below `limit`, which can be raised later.
+fn pipeline<'a>(
+    form: Form,
+    set: &LockSet<u64>,
+    limit: &'a Cell<u64>,
+    key: fn(u64) -> u64,
+) -> LocalBoxStream<'a, Record> {
+    let mut next = 0;
+    let input = stream::poll_fn(move |_| {
+        if next == limit.get() {
+            return Poll::Pending;
+        }
+        next += 1;
+        Poll::Ready(Some([key(next - 1), 0, 0, 0]))
+    });
+    let lock = input.lock_by(set, |record: &Record| record[0]).max_waiting(usize::MAX);
+    match form {
+        Form::Pair => lock.unlock().boxed_local(),
+        Form::Process => lock.process(64, pending_once).boxed_local(),
+    }
+}
+
+fn pending_once(record: Record) -> impl Future<Output = Record> {
+    let mut is_first = true;
+    poll_fn(move |cx| {
+        if std::mem::take(&mut is_first) {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        Poll::Ready(record)
+    })
+}
+
+/// Polls until the stream is pending and the set has this many records waiting and released.
+fn run_until(stream: &mut LocalBoxStream<'_, Record>, set: &LockSet<u64>, counts: (u64, u64)) {
+    let mut cx = Context::from_waker(Waker::noop());
+    let mut poll = || while let Poll::Ready(Some(_)) = stream.poll_next_unpin(&mut cx) {};
+    let is_reached = (0..100_000).any(|_| {
+        poll();
+        (set.metrics().waiting, set.metrics().released) == counts
+    });
+    assert!(is_reached, "{:?}", set.metrics());
+    // The first poll may only have used up the operator's turn.
+    poll();
+    poll();
+}
+
+/// The buffers double as a `Vec` does, so they are measured when they are just full.
+#[test]
+fn a_waiting_one_key_record_costs_at_most_32_bytes_beyond_itself() {
+    const STEP: u64 = 1 << 17;
+    /// For the samples behind the percentiles, whose number grows with the logarithm of the queue.
+    const SAMPLES: isize = 16 * KIB;
+    for form in FORMS {
+        let (set, limit) = (LockSet::new("keys"), Cell::new(0));
+        let _stuck = set.try_lock(0).unwrap();
+        let mut stream = pipeline(form, &set, &limit, |_| 0);
+        let [before, after] = [STEP, 2 * STEP].map(|waiting| {
+            limit.set(waiting);
+            run_until(&mut stream, &set, (waiting, 0));
+            LIVE_BYTES.get()
+        });
+        let extra = after - before - STEP as isize * size_of::<Record>() as isize;
+        println!("{form:?}: {:.3} bytes a waiting record", extra as f64 / STEP as f64);
+        assert!((1..=32 * STEP as isize + SAMPLES).contains(&extra), "{form:?}: {extra}");
+    }
+}
+
+#[test]
+fn an_idle_set_returns_its_memory_while_its_lock_is_open_and_after() {
+    const KEYS: u64 = 50_000;
+    for form in FORMS {
+        let start = LIVE_BYTES.get();
+        let (set, limit) = (LockSet::new("keys"), Cell::new(2 * KEYS));
+        let guards: Vec<_> = (0..KEYS).map(|key| set.try_lock(key).unwrap()).collect();
+        let mut stream = pipeline(form, &set, &limit, |n| n % KEYS);
+        run_until(&mut stream, &set, (2 * KEYS, 0));
+        let busy = LIVE_BYTES.get() - start;
+
+        drop(guards);
+        run_until(&mut stream, &set, (0, 3 * KEYS));
+        let idle = LIVE_BYTES.get() - start;
+        drop(stream);
+        let closed = LIVE_BYTES.get() - start;
+        println!("{form:?}: {busy} bytes busy, {idle} idle, {closed} without the Lock");
+        assert!(busy > 8_000 * KIB && idle < 128 * KIB && closed < idle);
+    }
+}
+
+#[test]
+fn cancelled_guards_and_answered_requests_return_their_memory() {
+    const COUNT: u64 = 20_000;
+    let start = LIVE_BYTES.get();
+    let set = LockSet::new("keys");
+    let tokens: Vec<_> =
+        (0..COUNT).map(|key| set.lock_all([key, key + COUNT]).blocking().detach()).collect();
+    let waiters: Vec<_> = (0..COUNT).map(|key| set.lock(key).enqueue()).collect();
+    let busy = LIVE_BYTES.get() - start;
+    assert!((0..).zip(tokens).all(|(key, token)| set.unlock(&key, token)));
+    drop(waiters);
+    let idle = LIVE_BYTES.get() - start;
+    println!("guards: {busy} bytes busy, {idle} idle");
+    assert!(busy > 2_000 * KIB && idle < 128 * KIB);
+}
+
+/// The metrics allocate now and then as time passes, so the bound is not 0.
+fn assert_no_allocation_for_each_record(name: &str, mut run: impl FnMut(u64)) {
+    const RECORDS: u64 = 50_000;
+    run(RECORDS);
+    let before = ALLOCATIONS.get();
+    run(RECORDS);
+    let allocations = (ALLOCATIONS.get() - before) as u64;
+    println!("{name}: {allocations} allocations for {RECORDS} records");
+    assert!(allocations < RECORDS / 500, "{name}: {allocations}");
+}
+
+#[test]
+fn a_steady_stream_allocates_nothing_for_a_record() {
+    let keys: [fn(u64) -> u64; 2] = [|n| n, |n| n / 3];
+    for (form, key) in FORMS.into_iter().flat_map(|form| keys.map(|key| (form, key))) {
+        let (set, limit) = (LockSet::new("keys"), Cell::new(0));
+        let mut stream = pipeline(form, &set, &limit, key);
+        assert_no_allocation_for_each_record(&format!("{form:?}"), |records| {
+            limit.set(limit.get() + records);
+            run_until(&mut stream, &set, (0, limit.get()));
+        });
+    }
+}
+
+#[test]
+fn a_guard_on_a_free_key_allocates_nothing() {
+    let set = LockSet::new("keys");
+    assert_no_allocation_for_each_record("guards", |records| {
+        (0..records).for_each(|key| drop(set.lock(key).blocking()));
+    });
+}

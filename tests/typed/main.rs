@@ -1,0 +1,10 @@
+//! The Lock, the Unlocks and the guards on typed records, through the public API.
+
+mod cases;
+mod executors;
+mod panics;
+mod promises;
+mod replies;
+mod support;
+mod traps;
+mod user_code;
