@@ -10,12 +10,12 @@ use arrow_schema::ArrowError;
 use futures::TryStream;
 
 use super::row_key::RowKey;
-use super::segments::{RowRef, Segments};
+use super::segments::{RowRef, Segments, sort_if_adjacent};
 use super::{BatchKey, KeyError, LockedBatch, select};
 use crate::stream::feed::{Feed, Job, Pairable};
 use crate::stream::gate::{Desk, Gate, Parked};
 use crate::stream::tracking::{Origin, Origins, Ticket};
-use crate::table::{Answer, Claim, HoldId, Table, index};
+use crate::table::{Answer, Claim, HoldId, Table};
 use crate::{Error, Reason};
 
 const DEFAULT_MAX_BUFFERED_BYTES: usize = 256 << 20;
@@ -33,6 +33,8 @@ pub struct Batches<S: TryStream> {
     segments: Segments,
     arrival: Option<Arrival>,
     claims: Vec<Claim<RowKey>>,
+    /// Room to work in, kept between batches.
+    rows: Vec<RowRef>,
     jobs: VecDeque<Job<RecordBatch, Vec<HoldId>>>,
     refusals: VecDeque<(RecordBatch, Result<Reason, KeyError>, Ticket)>,
 }
@@ -69,6 +71,7 @@ impl<S: TryStream<Ok = RecordBatch>> Batches<S> {
             segments: Segments::default(),
             arrival: None,
             claims: Vec::new(),
+            rows: Vec::new(),
             jobs: VecDeque::new(),
             refusals: VecDeque::new(),
         }
@@ -99,7 +102,7 @@ impl<S: TryStream<Ok = RecordBatch>> Batches<S> {
         let segment = self.segments.open(batch);
         Arrival {
             segment,
-            rows: index(rows),
+            rows: rows as u32,
             rejected,
             origins,
             granted: Vec::new(),
@@ -111,18 +114,24 @@ impl<S: TryStream<Ok = RecordBatch>> Batches<S> {
     fn gather(&mut self, length: usize) {
         let desk = &mut self.gate.desk;
         let origins = desk.origins(desk.ready.range(..length).map(|grant| grant.slot));
-        let holds: Vec<_> = desk.ready.range(..length).map(|grant| grant.hold).collect();
-        let rows: Vec<_> = desk
-            .ready
-            .drain(..length)
-            .map(|grant| desk.buffer.remove(grant.slot as usize).record)
-            .collect();
+        let mut rows = std::mem::take(&mut self.rows);
+        let mut holds = Vec::with_capacity(length);
+        rows.clear();
+        for grant in desk.ready.drain(..length) {
+            rows.push(desk.buffer.remove(grant.slot).record);
+            holds.push(grant.hold);
+        }
+        // Rows with different keys can go in any order, unless their origins go with them.
+        if self.chunk_limit == 1 && origins.is_empty() {
+            sort_if_adjacent(&mut rows, &mut holds);
+        }
         match self.segments.remove(&rows) {
             Ok(work) => {
                 self.jobs.push_back(Job { work, holds, ticket: ticket(&origins, 0..length) })
             }
             Err(error) => self.give_up(&rows, &origins, holds, error),
         }
+        self.rows = rows;
         self.segments.tidy(&mut self.gate.desk.buffer);
     }
 
@@ -158,11 +167,8 @@ impl<S: TryStream<Ok = RecordBatch>> Batches<S> {
                 })
                 .count();
         let origins = desk.origins(desk.refused.range(..length).map(|&(slot, _)| slot));
-        let rows: Vec<_> = desk
-            .refused
-            .drain(..length)
-            .map(|(slot, _)| desk.buffer.remove(slot as usize).record)
-            .collect();
+        let rows: Vec<_> =
+            desk.refused.drain(..length).map(|(slot, _)| desk.buffer.remove(slot).record).collect();
         match self.segments.remove(&rows) {
             Ok(batch) => self.refusals.push_back((batch, Ok(reason), ticket(&origins, 0..length))),
             Err(_) => {
@@ -187,7 +193,7 @@ impl<S: TryStream<Ok = RecordBatch>> Batches<S> {
 /// Whether the row in slot `next` can go in the same batch as the one in `last`, after it.
 #[inline]
 fn follows(desk: &Desk<RowRef>, segments: &Segments, last: u32, next: u32, in_runs: bool) -> bool {
-    let family = |slot: u32| segments.family(desk.buffer[slot as usize].record);
+    let family = |slot: u32| segments.family(desk.buffer[slot].record);
     family(last) == family(next)
         && desk.tracking.as_ref().filter(|_| in_runs).is_none_or(|tracking| {
             tracking.origin(last).sequence + 1 == tracking.origin(next).sequence
@@ -215,17 +221,21 @@ impl Arrival {
                 claims.nth(keys_per_row - 1);
                 continue;
             }
-            let slot = index(desk.buffer.vacant_key());
+            let slot = desk.buffer.next_id();
             match table.request_next(desk.port, slot, &mut claims, keys_per_row) {
                 Answer::Granted(hold) if direct => {
-                    table.claim(desk.port, hold);
                     self.granted.push(row);
                     self.holds.push(hold);
                 }
                 answer => {
                     let record = RowRef { segment: self.segment, row };
                     desk.buffer.insert(Parked { record, waiter: None });
-                    segments.keep(record, slot);
+                    let depth = if let Answer::Waiting(waiter) = answer {
+                        table.depth_at(waiter)
+                    } else {
+                        0
+                    };
+                    segments.keep(record, slot, depth);
                     if let Some(tracking) = &mut desk.tracking {
                         tracking.store(slot, self.origins[row as usize]);
                     }
@@ -246,6 +256,9 @@ fn claim_batch(
     in_runs: bool,
 ) -> usize {
     let start = desk.ready.len();
+    if chunk_limit == 1 && !in_runs && !segments.is_mixed() {
+        desk.claim_posted(table, usize::MAX);
+    }
     let mut last_lead = None;
     while let Some(next) = table.port(desk.port).next_slot()
         && last_lead.is_none_or(|last| follows(desk, segments, last, next, in_runs))
@@ -316,7 +329,7 @@ impl<S: TryStream<Ok = RecordBatch>> Feed for Batches<S> {
             arrival.filter(|arrival| !arrival.holds.is_empty())
         {
             let ticket = ticket(&origins, granted.iter().map(|&row| row as usize));
-            match select::take(self.segments.batch(segment), &granted) {
+            match select::take(self.segments.batch(segment), granted.iter().copied()) {
                 Ok(work) => self.jobs.push_back(Job { work, holds, ticket }),
                 Err(error) => {
                     let rows: Vec<_> = granted.iter().map(|&row| RowRef { segment, row }).collect();

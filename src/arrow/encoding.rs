@@ -187,7 +187,8 @@ impl<'a, I: Iterator<Item = &'a mut RowKey>> Rows<I> {
 
 /// The value of each field of a key, as Arrow displays it, or `None` for null.
 pub(super) fn decode(fields: &Fields, key: &RowKey) -> Vec<Option<String>> {
-    let mut rest = key.bytes();
+    let bytes = key.to_vec();
+    let mut rest = &bytes[..];
     let mut take =
         |count: Option<usize>| rest.split_off(..count.unwrap_or(rest.len())).unwrap_or_default();
     let mut values = Vec::new();

@@ -10,7 +10,7 @@ use arrow_schema::{ArrowError, Schema, SchemaRef};
 use super::encoding::{self, key_type};
 use super::row_key::RowKey;
 use super::{BatchLockSet, KeyError};
-use crate::table::Claim;
+use crate::table::{Access, Claim};
 
 type KeyFunction = dyn Fn(&RecordBatch) -> Result<Vec<ArrayRef>, ArrowError> + Send + Sync;
 
@@ -79,7 +79,7 @@ impl BatchKey {
         claims.resize_with(rows * keys_per_row, || Claim {
             key: RowKey::EMPTY,
             hash: 0,
-            shared: false,
+            access: Access::Exclusive,
         });
         let mut rejects = Rejects::new();
         let mut reject = |rows: BooleanBuffer, error| {

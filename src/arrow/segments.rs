@@ -1,14 +1,16 @@
 //! Where waiting rows are kept: in compact copies, so that a few of them pin no large batch.
+//!
+//! A copy is laid out by each row's place in its queue: all the seconds, then all the thirds. When
+//! a batch is unlocked whole, the rows that this releases are then adjacent, and leave as a slice.
 
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use arrow_schema::{ArrowError, SchemaRef};
-use slab::Slab;
 
 use super::select;
 use crate::stream::gate::Parked;
-use crate::table::index;
+use crate::table::Pool;
 
 /// A segment this small is not worth copying again.
 const SMALL_BYTES: usize = 8 << 10;
@@ -37,13 +39,52 @@ struct Segment {
 
 #[derive(Default)]
 pub(super) struct Segments {
-    segments: Slab<Segment>,
+    segments: Pool<Segment>,
     /// The segments that may have changed since the last `tidy`.
     touched: Vec<u32>,
     pub bytes: usize,
     /// The schema of the latest batch, if its rows can be merged with others.
     mergeable: Option<SchemaRef>,
     family: u64,
+    is_mixed: bool,
+    /// The rows that wait from the batch that has just been read, each with its place in its queue.
+    arrivals: Vec<(u32, u32)>,
+}
+
+/// Puts rows, and what goes with each, in the order of their segment if that makes them a slice.
+pub(super) fn sort_if_adjacent<T: Copy>(rows: &mut [RowRef], companions: &mut Vec<T>) {
+    let [RowRef { segment, .. }, _, ..] = *rows else { return };
+    let (mut first, mut last) = (u32::MAX, 0);
+    for row in &*rows {
+        if row.segment != segment {
+            return;
+        }
+        (first, last) = (first.min(row.row), last.max(row.row));
+    }
+    if (last - first) as usize + 1 != rows.len() {
+        return;
+    }
+    let mut sorted = companions.clone();
+    for ((row, adjacent), &companion) in rows.iter_mut().zip(first..).zip(&*companions) {
+        sorted[(std::mem::replace(&mut row.row, adjacent) - first) as usize] = companion;
+    }
+    *companions = sorted;
+}
+
+/// The rows, by a counting sort on their depth. Places far down a queue are not told apart.
+fn by_depth(arrivals: &[(u32, u32)]) -> Vec<u32> {
+    let bucket = |depth: u32| (depth as usize).min(arrivals.len());
+    let mut starts =
+        vec![0_u32; arrivals.iter().map(|&(_, depth)| bucket(depth)).max().unwrap_or(0) + 1];
+    arrivals.iter().for_each(|&(_, depth)| starts[bucket(depth)] += 1);
+    starts.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
+    let mut rows = vec![0; arrivals.len()];
+    for &(row, depth) in arrivals {
+        let start = &mut starts[bucket(depth)];
+        rows[*start as usize] = row;
+        *start += 1;
+    }
+    rows
 }
 
 impl Segments {
@@ -55,7 +96,10 @@ impl Segments {
         if (is_known || select::can_merge(schema)) && select::matches_schema(&batch) {
             self.mergeable = Some(schema.clone());
         }
-        self.family += u64::from(latest.is_none() || latest != self.mergeable);
+        let is_new_family = latest.is_none() || latest != self.mergeable;
+        self.family += u64::from(is_new_family);
+        self.is_mixed = !self.segments.is_empty() && (self.is_mixed || is_new_family);
+        self.arrivals.clear();
         let segment = Segment {
             batch,
             slots: Vec::new(),
@@ -64,24 +108,31 @@ impl Segments {
             family: self.family,
             touched_at: None,
         };
-        let id = index(self.segments.insert(segment));
+        let id = self.segments.insert(segment);
         self.touch(id);
         id
     }
 
     pub fn batch(&self, segment: u32) -> &RecordBatch {
-        &self.segments[segment as usize].batch
+        &self.segments[segment].batch
     }
 
     /// Rows of one family can go out in one batch.
     #[inline]
     pub fn family(&self, row: RowRef) -> u64 {
-        self.segments[row.segment as usize].family
+        self.segments[row.segment].family
     }
 
+    /// Whether there may be rows of more than one family.
+    pub fn is_mixed(&self) -> bool {
+        self.is_mixed
+    }
+
+    /// Keeps a row of the batch that has just been read, which stands at `depth` in its queue.
     #[inline]
-    pub fn keep(&mut self, row: RowRef, slot: u32) {
-        let segment = &mut self.segments[row.segment as usize];
+    pub fn keep(&mut self, row: RowRef, slot: u32, depth: u32) {
+        self.arrivals.push((row.row, depth));
+        let segment = &mut self.segments[row.segment];
         if segment.slots.is_empty() {
             segment.slots = vec![GONE; segment.batch.num_rows()];
         }
@@ -91,7 +142,7 @@ impl Segments {
 
     #[inline]
     fn touch(&mut self, id: u32) -> usize {
-        *self.segments[id as usize].touched_at.get_or_insert_with(|| {
+        *self.segments[id].touched_at.get_or_insert_with(|| {
             self.touched.push(id);
             self.touched.len() - 1
         })
@@ -99,26 +150,22 @@ impl Segments {
 
     /// Takes rows of one family out of the buffer, as one batch. Call `tidy` afterwards.
     pub fn remove(&mut self, rows: &[RowRef]) -> Result<RecordBatch, ArrowError> {
-        for row in rows {
-            self.touch(row.segment);
-            let segment = &mut self.segments[row.segment as usize];
-            segment.slots[row.row as usize] = GONE;
-            segment.live -= 1;
+        for run in rows.chunk_by(|row, next| row.segment == next.segment) {
+            self.touch(run[0].segment);
+            let segment = &mut self.segments[run[0].segment];
+            run.iter().for_each(|row| segment.slots[row.row as usize] = GONE);
+            segment.live -= run.len();
         }
         let first = rows[0].segment;
         if rows.iter().all(|row| row.segment == first) {
-            return select::take(
-                self.batch(first),
-                &rows.iter().map(|row| row.row).collect::<smallvec::SmallVec<[u32; 16]>>(),
-            );
+            return select::take(self.batch(first), rows.iter().map(|row| row.row));
         }
         let rows: Vec<_> =
             rows.iter().map(|row| (self.touch(row.segment), row.row as usize)).collect();
         // Touched segments of other families are given a stand-in, which no row refers to.
-        let family = self.segments[first as usize].family;
-        let batch = |id: &u32| {
-            self.batch(if self.segments[*id as usize].family == family { *id } else { first })
-        };
+        let family = self.segments[first].family;
+        let batch =
+            |id: &u32| self.batch(if self.segments[*id].family == family { *id } else { first });
         select::interleave(&self.touched.iter().map(batch).collect::<Vec<_>>(), &rows)
     }
 
@@ -129,40 +176,45 @@ impl Segments {
 
     /// Drops the segments that are empty, and copies the rows out of those that are mostly so.
     /// Each copy halves a segment, so a row is copied twice on average, however long it waits.
-    pub fn tidy(&mut self, buffer: &mut Slab<Parked<RowRef>>) {
+    pub fn tidy(&mut self, buffer: &mut Pool<Parked<RowRef>>) {
         for id in self.touched.drain(..) {
-            let segment = &mut self.segments[id as usize];
+            let segment = &mut self.segments[id];
             segment.touched_at = None;
             self.bytes -= segment.bytes.unwrap_or(0);
             if segment.live == 0 {
-                self.segments.remove(id as usize);
+                self.segments.remove(id);
                 continue;
             }
-            if segment
-                .bytes
-                .is_none_or(|bytes| bytes > SMALL_BYTES && segment.live * 2 <= segment.slots.len())
-            {
-                segment.compact(buffer);
+            let is_waiting = |row: &u32| segment.slots[*row as usize] != GONE;
+            match segment.bytes {
+                None => {
+                    self.arrivals.retain(|(row, _)| is_waiting(row));
+                    segment.compact(by_depth(&self.arrivals), buffer);
+                }
+                Some(bytes) if bytes > SMALL_BYTES && segment.live * 2 <= segment.slots.len() => {
+                    segment.compact(
+                        (0..segment.slots.len() as u32).filter(is_waiting).collect(),
+                        buffer,
+                    );
+                }
+                Some(_) => {}
             }
             self.bytes += segment.bytes.unwrap_or(0);
         }
-        if self.segments.is_empty() && self.segments.capacity() > 64 {
-            self.segments = Slab::new();
+        if self.segments.is_empty() && self.segments.end() > 64 {
+            self.segments = Pool::default();
         }
     }
 }
 
 impl Segment {
-    fn compact(&mut self, buffer: &mut Slab<Parked<RowRef>>) {
-        let mut rows = Vec::with_capacity(self.live);
-        rows.extend((0..).zip(&self.slots).filter(|(_, slot)| **slot != GONE).map(|(row, _)| row));
+    fn compact(&mut self, rows: Vec<u32>, buffer: &mut Pool<Parked<RowRef>>) {
+        let slots = rows.iter().map(|&row| self.slots[row as usize]).collect();
         // If Arrow cannot copy them, the rows are still right where they are, and are counted there.
         if let Ok(batch) = select::compact(&self.batch, rows) {
-            self.batch = batch;
-            self.slots.retain(|&slot| slot != GONE);
-            self.slots.shrink_to_fit();
+            (self.batch, self.slots) = (batch, slots);
             for (row, &slot) in (0..).zip(&self.slots) {
-                buffer[slot as usize].record.row = row;
+                buffer[slot].record.row = row;
             }
         }
         self.bytes = Some(self.batch.get_array_memory_size());

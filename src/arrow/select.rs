@@ -31,16 +31,19 @@ pub(super) fn assemble(
 }
 
 /// These rows of a batch. Consecutive ones are not copied.
-pub(super) fn take(batch: &RecordBatch, rows: &[u32]) -> Result<RecordBatch, ArrowError> {
-    if !rows.windows(2).all(|pair| pair[0] + 1 == pair[1]) {
-        return copy(batch, rows.to_vec());
+pub(super) fn take(
+    batch: &RecordBatch,
+    rows: impl ExactSizeIterator<Item = u32> + Clone,
+) -> Result<RecordBatch, ArrowError> {
+    let first = rows.clone().next().unwrap_or(0) as usize;
+    if !rows.clone().enumerate().all(|(offset, row)| row as usize == first + offset) {
+        return copy(batch, rows.collect());
     }
-    let first = rows.first().map_or(0, |&row| row as usize);
     Ok(if rows.len() == batch.num_rows() { batch.clone() } else { batch.slice(first, rows.len()) })
 }
 
 pub(super) fn filter(batch: &RecordBatch, rows: &BooleanBuffer) -> Result<RecordBatch, ArrowError> {
-    take(batch, &rows.set_indices_u32().collect::<Vec<_>>())
+    take(batch, rows.set_indices_u32().collect::<Vec<_>>().iter().copied())
 }
 
 /// The chosen rows in one batch or, if Arrow cannot copy them, in slices. Each is paired with its

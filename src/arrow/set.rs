@@ -11,6 +11,7 @@ use futures::Stream;
 use super::key::Source;
 use super::row_key::RowKey;
 use super::{BatchKey, KeyError, encoding};
+use crate::table::{Access, Claim};
 use crate::{Forced, Holder, KeyState, LockSet, Metrics, Report};
 
 /// A [`LockSet`] for Arrow batches. Its key is a row of one or more fields, of any types that are
@@ -107,7 +108,7 @@ impl BatchLockSet {
         if let Some((field, _)) = self.null_fields(values).next() {
             return Err(KeyError::Null { field: field.to_owned() });
         }
-        let mut key = [crate::table::Claim { key: RowKey::EMPTY, hash: 0, shared: false }];
+        let mut key = [Claim { key: RowKey::EMPTY, hash: 0, access: Access::Exclusive }];
         self.encode(values, &mut key, 1);
         let [claim] = key;
         Ok(self.show()(&claim.key))

@@ -77,11 +77,11 @@ impl<S: TryStream<Ok = RecordBatch>> UnlockBatchesBy<S> {
         let mut table = self.key.set.keys.visit();
         let matched = BooleanBuffer::collect_bool(rows, |row| {
             keyed.value(row) && {
-                let Claim { key, hash, shared } = &self.claims[row];
+                let Claim { key, hash, access } = &self.claims[row];
                 // No hold has the token 0, so a null one matches nothing.
                 let token =
                     tokens.map(|tokens| if tokens.is_valid(row) { tokens.value(row) } else { 0 });
-                table.release_detached(&Claim { key, hash: *hash, shared: *shared }, token)
+                table.release_detached(&Claim { key, hash: *hash, access: *access }, token)
             }
         });
         drop(table);

@@ -12,7 +12,7 @@ use futures::future::{Either, select};
 use super::{Guard, Key, LockSet, Visit};
 use crate::metrics::nanos;
 use crate::table::{
-    Answer, Claim, Grant, HoldId, MeterId, Notice, PortId, Reason, Role, Terms, WaiterId,
+    Access, Answer, Claim, Grant, HoldId, MeterId, Notice, PortId, Reason, Role, Terms, WaiterId,
 };
 
 /// A request for a [`Guard`], from [`LockSet::lock`] or [`LockSet::lock_all`].
@@ -90,7 +90,10 @@ impl<'a, K: Key, const REFUSABLE: bool> Acquire<'a, K, REFUSABLE> {
 
     /// Asks as a reader for the keys that `is_shared` picks, and as a writer for the rest.
     pub fn shared_if(mut self, mut is_shared: impl FnMut(&K) -> bool) -> Self {
-        self.request.claims().iter_mut().for_each(|claim| claim.shared = is_shared(&claim.key));
+        self.request
+            .claims()
+            .iter_mut()
+            .for_each(|claim| claim.access = Access::shared_if(is_shared(&claim.key)));
         self
     }
 
@@ -227,20 +230,35 @@ impl<'a, K: Key> Request<'a, K> {
 
     #[inline]
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Granted, Reason>> {
-        if self.terms.is_none()
-            && matches!(self.stage, Stage::One(_))
-            && let Stage::One(claim) = std::mem::replace(&mut self.stage, Stage::Done)
-        {
-            let granted = self.set.visit().try_guard(claim);
-            match granted {
-                Ok(hold) => return Poll::Ready(Ok((hold, None))),
-                Err(claim) => self.stage = Stage::One(claim),
-            }
+        match self.try_at_once() {
+            Some(hold) => Poll::Ready(Ok((hold, None))),
+            None => self.poll_port(cx),
         }
-        self.poll_port(cx)
+    }
+
+    /// Takes one free key without a port.
+    #[inline(always)]
+    fn try_at_once(&mut self) -> Option<HoldId> {
+        if self.terms.is_some() || !matches!(self.stage, Stage::One(_)) {
+            return None;
+        }
+        let Stage::One(claim) = std::mem::replace(&mut self.stage, Stage::Done) else {
+            return None;
+        };
+        let granted = self.set.shared.visit_patiently().try_request(PortId::GUARDS, claim);
+        granted.map_err(|claim| self.stage = Stage::One(claim)).ok()
     }
 
     fn poll_port(&mut self, cx: &mut Context<'_>) -> Poll<Result<Granted, Reason>> {
+        // A holder that is running on another core is often about to leave. If this thread slept
+        // instead, the two could go on granting a busy key to each other in their sleep.
+        if self.terms.is_none()
+            && matches!(self.stage, Stage::One(_))
+            && self.set.shared.state.linger()
+            && let Some(hold) = self.try_at_once()
+        {
+            return Poll::Ready(Ok((hold, None)));
+        }
         self.join();
         let port = match self.stage {
             Stage::Made(port, _) => port,
@@ -287,7 +305,7 @@ impl<'a, K: Key> Request<'a, K> {
             _ => unreachable!("checked above"),
         };
         match answer {
-            Answer::Granted(hold) => table.post(port, Grant { slot: 0, hold }),
+            Answer::Granted(hold) => table.defer(port, Grant { slot: 0, hold }),
             Answer::Waiting(waiter) => self.stage = Stage::Made(port, Some(waiter)),
             Answer::Refused(reason) => {
                 table.close_port(port, []);

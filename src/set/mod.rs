@@ -24,13 +24,14 @@ pub(crate) use signal::{Listener, MAIL, Signal};
 pub(crate) use visit::Visit;
 
 use crate::metrics::{Metrics, nanos};
-use crate::table::{Claim, PortId};
+use crate::table::{Access, Claim, PortId};
 
 /// What a [`LockSet`] can be keyed by: any owned `Hash + Eq` value. A tuple or struct is a
 /// composite key.
 ///
 /// `Hash` and `Drop` run outside the set's mutex. `Eq` runs inside it, as does `Clone` for a
-/// report, so those two must not use the set. If one of them panics, the set stays usable.
+/// report, so those two must not use the set. If one of them panics the set stays usable, though
+/// the key in hand is then dropped inside it too.
 pub trait Key: Hash + Eq + Send + 'static {}
 
 impl<K: Hash + Eq + Send + 'static> Key for K {}
@@ -114,7 +115,7 @@ impl<K: Key> LockSet<K> {
     #[inline]
     pub fn try_lock(&self, key: K) -> Option<Guard<'_, K>> {
         let claim = self.claim(key);
-        let granted = self.visit().try_guard(claim);
+        let granted = self.shared.visit_patiently().try_request(PortId::GUARDS, claim);
         granted.ok().map(|hold| Guard::borrowed(self, hold))
     }
 
@@ -132,7 +133,7 @@ impl<K: Key> LockSet<K> {
     /// Hashes a key, or a reference to one, as an exclusive claim.
     #[inline]
     pub(crate) fn claim<Q: Hash>(&self, key: Q) -> Claim<Q> {
-        Claim { hash: self.shared.hasher.hash_one(&key) as u32, key, shared: false }
+        Claim { hash: self.shared.hasher.hash_one(&key) as u32, key, access: Access::Exclusive }
     }
 }
 
@@ -188,15 +189,6 @@ impl<K> LockSet<K> {
     #[inline]
     pub(crate) fn visit(&self) -> Visit<'_, K> {
         self.shared.visit()
-    }
-}
-
-impl<K: Eq> Visit<'_, K> {
-    /// Grants a guard without options, if it need not wait.
-    #[inline]
-    fn try_guard(&mut self, claim: Claim<K>) -> Result<crate::table::HoldId, Claim<K>> {
-        let table = &mut **self;
-        table.try_request(PortId::GUARDS, claim).inspect(|&hold| table.claim(PortId::GUARDS, hold))
     }
 }
 

@@ -1,76 +1,139 @@
 //! The synchronisation primitives, which the loom tests replace with their own.
 
 #[cfg(all(test, lockset_loom))]
-pub(crate) use {
-    loom::sync::atomic::AtomicU64,
-    loom::sync::{Mutex as RawMutex, MutexGuard},
-};
+pub(crate) use {for_loom::Mutex, loom::sync::MutexGuard, loom::sync::atomic::AtomicU64};
 #[cfg(not(all(test, lockset_loom)))]
 pub(crate) use {
-    std::sync::atomic::AtomicU64,
-    std::sync::{Mutex as RawMutex, MutexGuard},
+    polling::Mutex, spin::mutex::SpinMutexGuard as MutexGuard, std::sync::atomic::AtomicU64,
 };
 
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{PoisonError, TryLockError};
+#[cfg(not(all(test, lockset_loom)))]
+mod polling {
+    use std::sync::atomic::{AtomicUsize, Ordering};
+    use std::time::Duration;
 
-/// A thread that finds the mutex taken pauses for this many spins, then twice as many each time.
-const FIRST_PAUSE_SPINS: u32 = 32;
-const PAUSES: u32 = if cfg!(lockset_loom) { 0 } else { 6 };
-const COURTESY_YIELDS: usize = 1_000;
+    use spin::mutex::SpinMutex;
 
-/// A mutex for critical sections of tens of nanoseconds.
-///
-/// It ignores poisoning: the only user code that runs inside is a key's `Eq` or `Clone`, and
-/// neither is called while anything is half changed.
-#[derive(Default)]
-pub(crate) struct Mutex<T> {
-    raw: RawMutex<T>,
-    contenders: AtomicUsize,
+    use super::MutexGuard;
+
+    /// Some microseconds' worth, after which the holder is slow or has lost its core.
+    const SPINS: usize = 256;
+    /// The spins for which a patient thread does not even look.
+    const PATIENCE: usize = 1024;
+    const LINGERS: usize = 4;
+    const YIELDS: usize = 16;
+    const NAP: Duration = Duration::from_micros(20);
+    const COURTESY_YIELDS: usize = 1_000;
+
+    /// A mutex for critical sections of tens of nanoseconds.
+    ///
+    /// Unlocking is a plain store, which halves the cost of a visit but cannot wake anyone. So one
+    /// waiting thread polls, spinning at first and then sleeping, and the others block behind it.
+    ///
+    /// It has no poisoning: the only user code that runs inside is a key's `Eq` or `Clone`, and
+    /// neither is called while anything is half changed.
+    #[derive(Default)]
+    pub(crate) struct Mutex<T> {
+        value: SpinMutex<T>,
+        contenders: AtomicUsize,
+        /// How many more times `linger` will, before it needs another sign of a second thread.
+        lingers_left: AtomicUsize,
+        poller: std::sync::Mutex<()>,
+    }
+
+    impl<T> Mutex<T> {
+        pub fn new(value: T) -> Self {
+            Self {
+                value: SpinMutex::new(value),
+                contenders: 0.into(),
+                lingers_left: 0.into(),
+                poller: Default::default(),
+            }
+        }
+
+        #[inline]
+        pub fn lock(&self) -> MutexGuard<'_, T> {
+            self.value.try_lock().unwrap_or_else(|| self.wait(0))
+        }
+
+        /// For a thread that nobody is waiting for. Moving the table between cores costs more than
+        /// using it, so this leaves the thread that has it to make many visits in a row.
+        #[inline]
+        pub fn lock_patiently(&self) -> MutexGuard<'_, T> {
+            self.value.try_lock().unwrap_or_else(|| self.wait(PATIENCE))
+        }
+
+        #[cold]
+        fn wait(&self, patience: usize) -> MutexGuard<'_, T> {
+            self.lingers_left.store(LINGERS, Ordering::Relaxed);
+            (0..patience).for_each(|_| std::hint::spin_loop());
+            self.contenders.fetch_add(1, Ordering::Relaxed);
+            let _polling = self.poller.lock();
+            let mut tries = 0;
+            loop {
+                if !self.value.is_locked()
+                    && let Some(guard) = self.value.try_lock()
+                {
+                    self.contenders.fetch_sub(1, Ordering::Relaxed);
+                    return guard;
+                }
+                tries += 1;
+                match tries {
+                    ..SPINS => std::hint::spin_loop(),
+                    _ if tries < SPINS + YIELDS => std::thread::yield_now(),
+                    _ => std::thread::sleep(NAP),
+                }
+            }
+        }
+
+        /// Pauses for some microseconds if another thread has lately been here at the same time,
+        /// and says whether it did.
+        pub fn linger(&self) -> bool {
+            let Some(left) = self.lingers_left.load(Ordering::Relaxed).checked_sub(1) else {
+                return false;
+            };
+            self.lingers_left.store(left, Ordering::Relaxed);
+            (0..SPINS).for_each(|_| std::hint::spin_loop());
+            true
+        }
+
+        /// Lets the threads that are waiting go first. The mutex is not fair, so without this a
+        /// scan that takes it again and again would shut them out.
+        pub fn give_way(&self) {
+            for _ in 0..COURTESY_YIELDS {
+                if self.contenders.load(Ordering::Relaxed) == 0 {
+                    return;
+                }
+                std::thread::yield_now();
+            }
+        }
+    }
 }
 
-impl<T> Mutex<T> {
-    pub fn new(value: T) -> Self {
-        Self { raw: RawMutex::new(value), contenders: AtomicUsize::new(0) }
-    }
+#[cfg(all(test, lockset_loom))]
+mod for_loom {
+    use super::MutexGuard;
 
-    #[inline]
-    pub fn lock(&self) -> MutexGuard<'_, T> {
-        self.try_lock().unwrap_or_else(|| self.lock_contended())
-    }
+    #[derive(Default)]
+    pub(crate) struct Mutex<T>(loom::sync::Mutex<T>);
 
-    #[inline]
-    fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
-        match self.raw.try_lock() {
-            Ok(guard) => Some(guard),
-            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
-            Err(TryLockError::WouldBlock) => None,
+    impl<T> Mutex<T> {
+        pub fn new(value: T) -> Self {
+            Self(loom::sync::Mutex::new(value))
         }
-    }
 
-    /// Moving the table between cores costs more than using it, so the thread that has it in its
-    /// cache is left to make many visits in a row.
-    #[cold]
-    fn lock_contended(&self) -> MutexGuard<'_, T> {
-        self.contenders.fetch_add(1, Ordering::Relaxed);
-        let guard = (0..PAUSES)
-            .find_map(|pause| {
-                (0..FIRST_PAUSE_SPINS << pause).for_each(|_| std::hint::spin_loop());
-                self.try_lock()
-            })
-            .unwrap_or_else(|| self.raw.lock().unwrap_or_else(PoisonError::into_inner));
-        self.contenders.fetch_sub(1, Ordering::Relaxed);
-        guard
-    }
-
-    /// Lets the threads that are waiting go first. The mutex is not fair, so without this a scan
-    /// that takes it again and again would shut them out.
-    pub fn give_way(&self) {
-        for _ in 0..COURTESY_YIELDS {
-            if self.contenders.load(Ordering::Relaxed) == 0 {
-                return;
-            }
-            std::thread::yield_now();
+        pub fn lock(&self) -> MutexGuard<'_, T> {
+            self.0.lock().expect("no test panics under the mutex")
         }
+
+        pub fn lock_patiently(&self) -> MutexGuard<'_, T> {
+            self.lock()
+        }
+
+        pub fn linger(&self) -> bool {
+            false
+        }
+
+        pub fn give_way(&self) {}
     }
 }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use ahash::AHashMap;
-use smallvec::SmallVec;
 
 use super::clock::Timers;
 use super::signal::Signal;
@@ -45,7 +44,18 @@ pub(crate) struct Visit<'a, K> {
 impl<K> Shared<K> {
     #[inline]
     pub(crate) fn visit(&self) -> Visit<'_, K> {
-        let mut visit = Visit { shared: self, state: Some(self.state.lock()) };
+        self.enter(self.state.lock())
+    }
+
+    /// A visit by a guard that holds nothing yet, so that its delay holds up nobody else.
+    #[inline]
+    pub(super) fn visit_patiently(&self) -> Visit<'_, K> {
+        self.enter(self.state.lock_patiently())
+    }
+
+    #[inline(always)]
+    fn enter<'a>(&'a self, state: MutexGuard<'a, State<K>>) -> Visit<'a, K> {
+        let mut visit = Visit { shared: self, state: Some(state) };
         if visit.is_timed() {
             visit.read_clock();
         }
@@ -76,7 +86,7 @@ impl<K> Visit<'_, K> {
         self.read_clock();
         let state = self.state();
         state.history.observe(&mut state.table);
-        state.table.chores.wants_time = false;
+        state.table.mark_observed();
     }
 
     #[inline(never)]
@@ -86,12 +96,13 @@ impl<K> Visit<'_, K> {
         }
         let state = self.state();
         let chores = &mut state.table.chores;
-        let mut wakers: SmallVec<[Waker; 4]> = chores.wakers.drain(..).collect();
-        let retired: SmallVec<[K; 2]> = chores.retired.drain(..).collect();
         if std::mem::take(&mut chores.alarm_moved) {
-            wakers.extend(state.timers.0.iter().map(|(_, signal)| Waker::from(signal.clone())));
+            chores
+                .wakers
+                .extend(state.timers.0.iter().map(|(_, signal)| Waker::from(signal.clone())));
         }
         chores.any = false;
+        let (wakers, retired) = (take_all(&mut chores.wakers), take_all(&mut chores.retired));
         if state.table.trim() {
             state.history.trim();
         }
@@ -99,7 +110,7 @@ impl<K> Visit<'_, K> {
             state.table.was_contended && !std::mem::replace(&mut state.is_watched, true);
         self.state = None;
 
-        wakers.into_iter().for_each(Waker::wake);
+        wakers.0.into_iter().chain(wakers.1).for_each(Waker::wake);
         drop(retired);
         if starts_watch {
             watchdog::watch(self.shared.as_watched.clone());
@@ -107,8 +118,14 @@ impl<K> Visit<'_, K> {
     }
 }
 
+/// Empties a list that keeps its room, and allocates only if there is more than one item.
+#[inline]
+fn take_all<T>(list: &mut Vec<T>) -> (Option<T>, Vec<T>) {
+    if list.len() > 1 { (None, list.split_off(0)) } else { (list.pop(), Vec::new()) }
+}
+
 impl<K> Drop for Visit<'_, K> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         let chores = &mut self.chores;
         if chores.any || (std::mem::needs_drop::<K>() && chores.retired.len() > 1) {

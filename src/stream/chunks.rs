@@ -66,11 +66,8 @@ impl<I: Input, K: Key, F: Keys<I::Record, K>> Feed for Chunks<I, K, F> {
         let desk = &mut self.records.gate.desk;
         let ticket = desk.ticket(desk.ready.range(..length).map(|grant| grant.slot));
         let holds = desk.ready.range(..length).map(|grant| grant.hold).collect();
-        let work = desk
-            .ready
-            .drain(..length)
-            .map(|grant| desk.buffer.remove(grant.slot as usize).record)
-            .collect();
+        let work =
+            desk.ready.drain(..length).map(|grant| desk.buffer.remove(grant.slot).record).collect();
         Some(Job { work, holds, ticket })
     }
 

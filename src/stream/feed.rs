@@ -48,5 +48,17 @@ pub trait Feed {
 pub trait Pairable: Feed {
     type Locked;
 
+    /// Reads for one job, and goes to the table with it. `None` if there was nothing to read.
+    #[inline]
+    fn read_job(&mut self, cx: &mut Context<'_>) -> Option<Option<Job<Self::Work, Self::Holds>>> {
+        self.read(cx, 1).then(|| self.exchange_job())
+    }
+
+    #[inline]
+    fn exchange_job(&mut self) -> Option<Job<Self::Work, Self::Holds>> {
+        self.exchange(1);
+        self.next_job()
+    }
+
     fn lock(&self, job: Job<Self::Work, Self::Holds>) -> Self::Locked;
 }

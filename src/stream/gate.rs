@@ -5,13 +5,11 @@ use std::collections::VecDeque;
 use std::panic::Location;
 use std::task::{Context, Poll, Waker};
 
-use slab::Slab;
-
 use super::drain::Drain;
 use super::tracking::{Ticket, Tracking};
 use crate::set::{Listener, MAIL};
 use crate::table::{
-    Answer, Bytes, Grant, HoldId, Notice, PortId, Reason, Role, Stop, Table, Terms, WaiterId,
+    Answer, Bytes, Grant, HoldId, Notice, Pool, PortId, Reason, Role, Stop, Table, Terms, WaiterId,
 };
 use crate::{Key, LockSet};
 
@@ -39,7 +37,7 @@ enum Intake {
 /// The part of a gate that is worked on under the set's mutex.
 pub(crate) struct Desk<P> {
     pub port: PortId,
-    pub buffer: Slab<Parked<P>>,
+    pub buffer: Pool<Parked<P>>,
     /// Claimed, and about to leave the buffer.
     pub ready: VecDeque<Grant>,
     pub refused: VecDeque<(u32, Reason)>,
@@ -61,6 +59,8 @@ pub struct Gate<K, P> {
     pub(super) drain: Option<Box<Drain>>,
     pub(super) listener: Listener,
     is_started: bool,
+    /// A visit ended in a panic, and left records that the table has not answered.
+    is_torn: bool,
     intake: Intake,
     has_mail: bool,
     /// The port's unclaimed grants, and its holds, at the last visit.
@@ -76,7 +76,7 @@ impl<K: Key, P> Gate<K, P> {
             set: set.clone(),
             desk: Desk {
                 port: PortId::GUARDS,
-                buffer: Slab::new(),
+                buffer: Pool::default(),
                 ready: VecDeque::new(),
                 refused: VecDeque::new(),
                 revoked: Vec::new(),
@@ -95,6 +95,7 @@ impl<K: Key, P> Gate<K, P> {
             drain: None,
             listener: Listener::default(),
             is_started: false,
+            is_torn: false,
             intake: Intake::Open,
             has_mail: false,
             backlog: 0,
@@ -121,6 +122,7 @@ impl<K: Key, P> Gate<K, P> {
         if !self.is_started {
             self.open(hands_back);
         }
+        assert!(!self.is_torn, "a Lock was polled again after a key's `Eq` panicked in it");
     }
 
     #[cold]
@@ -138,7 +140,7 @@ impl<K: Key, P> Gate<K, P> {
         (self.is_started, self.desk.hands_back) = (true, hands_back);
     }
 
-    pub(crate) fn is_process(&self) -> bool {
+    fn is_process(&self) -> bool {
         self.terms.role != Role::Pair
     }
 
@@ -198,11 +200,10 @@ impl<K: Key, P> Gate<K, P> {
     }
 
     /// Takes the set's mutex once: releases what has finished, does `work`, and collects the news.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn visit(&mut self, work: impl FnOnce(&mut Table<K>, &mut Desk<P>)) {
         let port = self.desk.port;
-        // Stays set if `work` panics, so that the bell is put back at the next poll.
-        self.has_mail = true;
+        let was_torn = std::mem::replace(&mut self.is_torn, true);
         let mut visit = self.set.visit();
         let table = &mut *visit;
         // The port is here, so what it causes itself need not ring for it.
@@ -224,7 +225,7 @@ impl<K: Key, P> Gate<K, P> {
         };
         table.set_stop(port, stop);
         *table.bell(port) = bell.or_else(|| Some(Waker::from(self.listener.signal.clone())));
-        self.has_mail = false;
+        (self.has_mail, self.is_torn) = (false, was_torn);
     }
 
     /// Takes note of the table's bell, and returns the other reasons for the wake-up.
@@ -268,7 +269,7 @@ impl<K: Key, P> Gate<K, P> {
             return false;
         }
         self.fuel = FUEL;
-        if self.desk.buffer.is_empty() && self.desk.buffer.capacity() > IDLE_BUFFER_SLOTS {
+        if self.desk.buffer.is_empty() && self.desk.buffer.end() > IDLE_BUFFER_SLOTS {
             (self.desk.buffer, self.desk.ready, self.desk.refused) = Default::default();
             self.desk.tracking.iter_mut().for_each(|tracking| tracking.trim());
         }
@@ -316,15 +317,14 @@ impl<K: Key, P> Gate<K, P> {
 impl<P> Desk<P> {
     /// Acts on the table's answer for a record that is in the buffer. A grant is claimed at once
     /// if fewer than `room` are ready, and otherwise waits its turn.
-    #[inline]
+    #[inline(always)]
     pub fn file<K>(&mut self, table: &mut Table<K>, slot: u32, answer: Answer, room: usize) {
         match answer {
             Answer::Granted(hold) if self.ready.len() < room => {
-                table.claim(self.port, hold);
                 self.ready.push_back(Grant { slot, hold });
             }
-            Answer::Granted(hold) => table.post(self.port, Grant { slot, hold }),
-            Answer::Waiting(waiter) => self.buffer[slot as usize].waiter = Some(waiter),
+            Answer::Granted(hold) => table.defer(self.port, Grant { slot, hold }),
+            Answer::Waiting(waiter) => self.buffer[slot].waiter = Some(waiter),
             Answer::Refused(reason) => self.refused.push_back((slot, reason)),
         }
     }
@@ -338,7 +338,7 @@ impl<P> Desk<P> {
     }
 
     /// Claims the next grant, unless it has been lost since and has to be handed back instead.
-    #[inline]
+    #[inline(always)]
     pub fn claim_next<K>(&mut self, table: &mut Table<K>) -> Option<Grant> {
         let (grant, lost) = table.next_grant(self.port)?;
         if let Some(reason) = lost.filter(|_| self.hands_back) {
@@ -349,7 +349,7 @@ impl<P> Desk<P> {
         Some(grant)
     }
 
-    #[inline]
+    #[inline(always)]
     fn collect_notices<K>(&mut self, table: &mut Table<K>) {
         while let Some(notice) = table.next_notice(self.port) {
             match notice {
@@ -367,13 +367,13 @@ impl<P> Desk<P> {
             .map(|grant| grant.slot)
             .chain(self.refused.iter().map(|&(slot, _)| slot));
         for slot in answered {
-            self.buffer[slot as usize].waiter = None;
+            self.buffer[slot].waiter = None;
         }
     }
 
     #[inline]
     pub fn take(&mut self, slot: u32) -> P {
-        self.buffer.remove(slot as usize).record
+        self.buffer.remove(slot).record
     }
 
     #[inline]
@@ -401,8 +401,7 @@ impl<K, P> Drop for Gate<K, P> {
         }
         self.desk.forget_answered();
         let Desk { port, buffer, ready, .. } = &self.desk;
-        let waiters =
-            buffer.iter().filter_map(|(slot, parked)| Some((slot as u32, parked.waiter?)));
+        let waiters = buffer.iter().filter_map(|(slot, parked)| Some((slot, parked.waiter?)));
         let mut table = self.set.visit();
         // The gate's own listener outlives these two, so dropping them here runs no task's waker.
         table.bell(*port).take();

@@ -74,12 +74,10 @@ impl<F: Pairable, M: Mode> Stream for Lock<F, M> {
                 continue;
             }
             gate.listen();
-            if gate.has_news(1) || feed.read(cx, 1) {
-                feed.exchange(1);
-                match feed.next_job() {
-                    Some(job) => return Poll::Ready(Some(M::item(Ok(feed.lock(job))))),
-                    None => continue,
-                }
+            match if gate.has_news(1) { Some(feed.exchange_job()) } else { feed.read_job(cx) } {
+                Some(Some(job)) => return Poll::Ready(Some(M::item(Ok(feed.lock(job))))),
+                Some(None) => continue,
+                None => {}
             }
             if feed.gate().desk.buffer.is_empty()
                 && let Some(last) = end_of_run(feed)

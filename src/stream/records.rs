@@ -10,7 +10,7 @@ use super::feed::{Feed, Job, Pairable};
 use super::gate::{Desk, Gate, Parked};
 use super::tracking::Ticket;
 use super::{Error, Locked};
-use crate::table::{Claim, HoldId, Table, index};
+use crate::table::{Access, Answer, Claim, HoldId, Table};
 use crate::{Key, LockSet};
 
 /// An input whose items are all records.
@@ -134,6 +134,32 @@ impl<I: Input, K: Key, F> Records<I, K, F> {
     }
 }
 
+impl<I: Input, K: Key, F: Keys<I::Record, K>> Records<I, K, F> {
+    /// Reads one record, and stages its claims.
+    #[inline(always)]
+    fn read_record(&mut self, cx: &mut Context<'_>) -> Option<I::Record> {
+        let record = self.gate.accept(self.input.poll_record(cx), &mut self.input_error)?;
+        self.keys.for_each(&record, |key| {
+            let is_shared =
+                self.is_shared.as_mut().is_some_and(|is_shared| is_shared(&record, &key));
+            self.staged
+                .claims
+                .push(Claim { access: Access::shared_if(is_shared), ..self.gate.set.claim(key) });
+        });
+        if let Some(tracking) = &mut self.gate.desk.tracking {
+            let origin =
+                tracking.arrive(self.position.as_mut().map_or(0, |position| position(&record)));
+            tracking.store(self.gate.desk.buffer.next_id(), origin);
+        }
+        Some(record)
+    }
+
+    #[inline(always)]
+    fn park(&mut self, record: I::Record) -> u32 {
+        self.gate.desk.buffer.insert(Parked { record, waiter: None })
+    }
+}
+
 impl<I: Input, K: Key, F: Keys<I::Record, K>> Feed for Records<I, K, F> {
     type Key = K;
     type Parked = I::Record;
@@ -148,43 +174,25 @@ impl<I: Input, K: Key, F: Keys<I::Record, K>> Feed for Records<I, K, F> {
 
     #[inline]
     fn read(&mut self, cx: &mut Context<'_>, jobs: usize) -> bool {
-        let Self { gate, staged, .. } = self;
         // A key function that panicked may have left some of its claims.
-        staged.claims.truncate(staged.records.last().map_or(0, |&(_, end)| end));
-        for _ in 0..gate.room_to_read(jobs) {
-            let Some(record) = gate.accept(self.input.poll_record(cx), &mut self.input_error)
-            else {
-                break;
-            };
-            self.keys.for_each(&record, |key| {
-                let shared =
-                    self.is_shared.as_mut().is_some_and(|is_shared| is_shared(&record, &key));
-                staged.claims.push(Claim { shared, ..gate.set.claim(key) });
-            });
-            let slot = index(gate.desk.buffer.vacant_key());
-            if let Some(tracking) = &mut gate.desk.tracking {
-                let origin =
-                    tracking.arrive(self.position.as_mut().map_or(0, |position| position(&record)));
-                tracking.store(slot, origin);
-            }
-            gate.desk.buffer.insert(Parked { record, waiter: None });
-            staged.records.push((slot, staged.claims.len()));
+        self.staged.claims.truncate(self.staged.records.last().map_or(0, |&(_, end)| end));
+        for _ in 0..self.gate.room_to_read(jobs) {
+            let Some(record) = self.read_record(cx) else { break };
+            let slot = self.park(record);
+            self.staged.records.push((slot, self.staged.claims.len()));
         }
-        gate.burn(staged.records.len());
-        !staged.records.is_empty()
+        self.gate.burn(self.staged.records.len());
+        !self.staged.records.is_empty()
     }
 
     #[inline]
     fn exchange(&mut self, jobs: usize) {
-        // A busy key's next record bounds the whole run, so `process` starts it first. The pair
-        // must not leave a key that it has just taken with a record that nobody has asked for.
-        let released_first = self.gate.is_process();
         self.gate.visit(|table, desk| {
-            if released_first {
-                desk.claim_posted(table, jobs);
-            }
-            self.staged.request(table, desk, jobs);
+            // A busy key's next record bounds the whole run, so it goes before new ones.
             desk.claim_posted(table, jobs);
+            if !self.staged.records.is_empty() {
+                self.staged.request(table, desk, jobs);
+            }
         });
     }
 
@@ -212,6 +220,33 @@ impl<I: Input, K: Key, F: Keys<I::Record, K>> Feed for Records<I, K, F> {
 
 impl<I: Input, K: Key, F: Keys<I::Record, K>> Pairable for Records<I, K, F> {
     type Locked = Locked<I::Record, K>;
+
+    /// A record that is granted at once never enters the buffer. It goes before any that has been
+    /// released meanwhile, so that no free key is left with a record that nobody has asked for.
+    #[inline(always)]
+    fn read_job(&mut self, cx: &mut Context<'_>) -> Option<Option<Job<I::Record, [HoldId; 1]>>> {
+        if self.gate.room_to_read(1) == 0 {
+            return None;
+        }
+        self.staged.claims.clear();
+        let record = self.read_record(cx)?;
+        // Declared before the visit, so that a panic drops the record after it.
+        let (mut record, mut granted) = (Some(record), None);
+        self.gate.visit(|table, desk| {
+            let (slot, claims) = (desk.buffer.next_id(), &mut self.staged.claims);
+            let answer = match claims.pop() {
+                Some(only) if claims.is_empty() => table.request(desk.port, slot, only),
+                last => table.request_all(desk.port, slot, claims.drain(..).chain(last)),
+            };
+            if let Answer::Granted(hold) = answer {
+                granted = Some(hold);
+            } else if let Some(record) = record.take() {
+                desk.buffer.insert(Parked { record, waiter: None });
+                desk.file(table, slot, answer, 0);
+            }
+        });
+        Some(record.zip(granted).map(|(work, hold)| Job { work, holds: [hold], ticket: None }))
+    }
 
     #[inline]
     fn lock(&self, job: Job<I::Record, [HoldId; 1]>) -> Self::Locked {

@@ -146,7 +146,7 @@ impl<Fut: Future, J> Workers<Fut, J> {
     }
 
     /// Polls a worker's section. If that ends it, the future has been dropped.
-    #[inline]
+    #[inline(always)]
     pub fn poll(&mut self, id: usize) -> Option<(J, Fut::Output)> {
         let worker = &mut self.workers[id];
         // A waker can outlive its section, and wake an idle worker.
@@ -162,7 +162,7 @@ impl<Fut: Future, J> Workers<Fut, J> {
     }
 
     /// Drops a worker's section, and returns its job.
-    #[inline]
+    #[inline(always)]
     pub fn stop(&mut self, id: usize) -> Option<J> {
         let worker = &mut self.workers[id];
         self.current = Some(id);

@@ -1,7 +1,7 @@
 //! A binary heap of deadlines that can also remove any one of them in logarithmic time.
 
 use super::Nanos;
-use super::list::{NIL, index};
+use super::pool::NIL;
 
 #[derive(Clone, Copy)]
 struct Deadline {
@@ -74,7 +74,7 @@ impl Deadlines {
 
     fn place(&mut self, position: usize, deadline: Deadline) {
         self.heap[position] = deadline;
-        self.positions[deadline.id as usize] = index(position);
+        self.positions[deadline.id as usize] = position as u32;
     }
 }
 

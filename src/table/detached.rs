@@ -1,6 +1,6 @@
 //! Holds that outlive their record, and the unlocks that look them up.
 
-use super::list::NIL;
+use super::pool::NIL;
 use super::{Claim, HoldId, Place, Table};
 
 impl<K> Table<K> {
@@ -39,22 +39,22 @@ impl<K: Eq> Table<K> {
     }
 
     fn detached_by_token(&self, entry: u32, token: u64) -> Option<u32> {
-        let first = self.holds.get(self.entries[entry].holders.head as usize)?;
+        let first = self.holds.get(self.entries[entry].holders.head)?;
         let lead = if first.token == token {
             first.lead
         } else {
             let lead = *self.detached.get(&token)?;
-            let sibling = |hold: &&super::Hold| self.holds.get(hold.sibling as usize);
-            std::iter::successors(self.holds.get(lead as usize), sibling)
+            let sibling = |hold: &&super::Hold| self.holds.get(hold.sibling);
+            std::iter::successors(self.holds.get(lead), sibling)
                 .find(|hold| hold.entry == entry)?;
             lead
         };
-        (self.holds[lead as usize].place == Place::Detached).then_some(lead)
+        (self.holds[lead].place == Place::Detached).then_some(lead)
     }
 
     fn detached_by_key(&self, entry: u32) -> Option<u32> {
         let entry = &self.entries[entry];
-        let hold = self.holds.get(entry.holders.head as usize)?;
+        let hold = self.holds.get(entry.holders.head)?;
         let plain = hold.place == Place::Detached
             && !entry.shared
             && hold.lead == entry.holders.head

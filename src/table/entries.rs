@@ -5,13 +5,12 @@
 
 use std::ops::{Index, IndexMut};
 
-use slab::Slab;
-
-use super::list::{List, NIL, index};
+use super::list::List;
+use super::pool::{NIL, Pool};
 
 /// Buckets for each key while they fit in cache, where a collision costs more than the space.
 const SPARSE: usize = 16;
-const SPARSE_UP_TO_BUCKETS: usize = 1 << 17;
+const SPARSE_UP_TO_BUCKETS: usize = 1 << 16;
 const DENSE: usize = 2;
 const MIN_KEYS: usize = 4;
 
@@ -45,29 +44,29 @@ impl<K> Entry<K> {
 }
 
 pub(super) struct Entries<K> {
-    slab: Slab<Entry<K>>,
+    pool: Pool<Entry<K>>,
     buckets: Vec<u32>,
     grow_at: usize,
 }
 
 impl<K> Entries<K> {
     pub fn new() -> Self {
-        Self { slab: Slab::new(), buckets: vec![NIL], grow_at: 0 }
+        Self { pool: Pool::default(), buckets: vec![NIL], grow_at: 0 }
     }
 
     #[inline]
     pub fn len(&self) -> usize {
-        self.slab.len()
+        self.pool.len()
     }
 
     #[inline]
-    pub fn capacity(&self) -> usize {
-        self.slab.capacity()
+    pub fn end(&self) -> usize {
+        self.pool.end()
     }
 
     #[inline]
     pub fn get(&self, id: u32) -> Option<&Entry<K>> {
-        self.slab.get(id as usize)
+        self.pool.get(id)
     }
 
     #[inline]
@@ -76,7 +75,7 @@ impl<K> Entries<K> {
     }
 
     /// The only place where the user's `Eq` runs. It changes nothing, so a panic is harmless.
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, hash: u32, key: &K) -> Option<u32>
     where
         K: Eq,
@@ -93,35 +92,40 @@ impl<K> Entries<K> {
     }
 
     /// Adds a key that `find` did not find.
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, hash: u32, key: K) -> u32 {
-        if self.slab.len() >= self.grow_at {
+        self.insert_held(hash, key, List::EMPTY, false)
+    }
+
+    #[inline(always)]
+    pub fn insert_held(&mut self, hash: u32, key: K, holders: List, shared: bool) -> u32 {
+        if self.pool.len() >= self.grow_at {
             self.grow();
         }
-        let id = index(self.slab.vacant_key());
+        let id = self.pool.next_id();
         let bucket = self.bucket(hash);
         let chain = std::mem::replace(&mut self.buckets[bucket], id);
-        self.slab.insert(Entry {
+        self.pool.insert(Entry {
             key,
             hash,
             chain,
-            holders: List::EMPTY,
+            holders,
             queue: List::EMPTY,
             depth: 0,
-            shared: false,
+            shared,
             quiet_since: 0,
         });
         id
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, id: u32) -> K {
-        let entry = self.slab.remove(id as usize);
+        let entry = self.pool.remove(id);
         let bucket = self.bucket(entry.hash);
         let mut link = &mut self.buckets[bucket];
         while *link != id {
             let next = *link;
-            link = &mut self.slab[next as usize].chain;
+            link = &mut self.pool[next].chain;
         }
         *link = entry.chain;
         entry.key
@@ -135,9 +139,9 @@ impl<K> Entries<K> {
             return;
         }
         self.buckets = vec![NIL; count];
-        for (id, entry) in &mut self.slab {
+        for (id, entry) in self.pool.iter_mut() {
             let bucket = &mut self.buckets[entry.hash as usize & (count - 1)];
-            entry.chain = std::mem::replace(bucket, index(id));
+            entry.chain = std::mem::replace(bucket, id);
         }
     }
 }
@@ -147,13 +151,13 @@ impl<K> Index<u32> for Entries<K> {
 
     #[inline]
     fn index(&self, id: u32) -> &Entry<K> {
-        &self.slab[id as usize]
+        &self.pool[id]
     }
 }
 
 impl<K> IndexMut<u32> for Entries<K> {
     #[inline]
     fn index_mut(&mut self, id: u32) -> &mut Entry<K> {
-        &mut self.slab[id as usize]
+        &mut self.pool[id]
     }
 }

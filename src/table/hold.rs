@@ -1,6 +1,7 @@
 //! Holds, from grant to release.
 
-use super::list::{Linked, Links, NIL, index};
+use super::list::{Linked, Links};
+use super::pool::NIL;
 use super::{MeterId, PortId, Reason, Role, Sample, Table};
 
 /// Names a hold. The token makes a stale id match nothing.
@@ -53,6 +54,26 @@ pub(super) struct Hold {
     pub referenced: bool,
 }
 
+impl Hold {
+    /// The lead of a record, alone on its key.
+    #[inline(always)]
+    pub fn new(token: u64, lead: u32, entry: u32, port: PortId, place: Place) -> Self {
+        let links = Links { prev: NIL, next: NIL };
+        Self {
+            token,
+            entry,
+            port,
+            links,
+            lead,
+            sibling: NIL,
+            place,
+            revoked: None,
+            sampled: false,
+            referenced: false,
+        }
+    }
+}
+
 impl Linked for Hold {
     #[inline]
     fn links(&mut self) -> &mut Links {
@@ -61,14 +82,14 @@ impl Linked for Hold {
 }
 
 impl<K> Table<K> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn live(&self, id: HoldId) -> Option<&Hold> {
-        self.holds.get(id.index as usize).filter(|hold| hold.token == id.token)
+        self.holds.get(id.index).filter(|hold| hold.token == id.token)
     }
 
     #[inline]
     pub(super) fn live_mut(&mut self, id: HoldId) -> Option<&mut Hold> {
-        self.holds.get_mut(id.index as usize).filter(|hold| hold.token == id.token)
+        self.holds.get_mut(id.index).filter(|hold| hold.token == id.token)
     }
 
     #[inline]
@@ -80,31 +101,20 @@ impl<K> Table<K> {
     #[inline(always)]
     pub(super) fn grant(&mut self, port: PortId, keys: &[(u32, bool)], sampled: bool) -> HoldId {
         let token = self.moment();
-        let lead = index(self.holds.vacant_key());
-        let mut hold = Hold {
-            token,
-            entry: NIL,
-            port,
-            links: Links { prev: NIL, next: NIL },
-            lead,
-            sibling: NIL,
-            place: Place::Granted,
-            revoked: None,
-            sampled,
-            referenced: false,
-        };
+        let lead = self.holds.next_id();
+        let mut hold = Hold { sampled, ..Hold::new(token, lead, NIL, port, Place::Granted) };
         if keys.is_empty() {
             self.holds.insert(hold);
         }
         let mut previous = NIL;
         for &(entry, shared) in keys {
-            let id = index(self.holds.vacant_key());
+            let id = self.holds.next_id();
             let state = &mut self.entries[entry];
             state.shared = shared;
             (hold.entry, hold.links) = (entry, state.holders.append(&mut self.holds, id));
             self.holds.insert(hold);
             if previous != NIL {
-                self.holds[previous as usize].sibling = id;
+                self.holds[previous].sibling = id;
             }
             previous = id;
         }
@@ -112,9 +122,7 @@ impl<K> Table<K> {
         let port = self.port_mut(port);
         port.held += 1;
         let (meter, lease, role) = (port.meter, port.terms.lease, port.terms.role);
-        let meter = self.meter_mut(meter);
-        meter.totals.granted += 1;
-        meter.held.rise();
+        self.meter_mut(meter).grant();
         self.held.rise();
         if sampled {
             self.sample(Sample::Granted { token });
@@ -128,8 +136,13 @@ impl<K> Table<K> {
     }
 
     /// Frees a hold's keys. A hold that was lost before frees nothing, and is counted as late.
-    #[inline]
+    #[inline(always)]
     pub fn release(&mut self, id: HoldId) -> bool {
+        self.release_plainly(id) || self.release_in_general(id)
+    }
+
+    #[inline(never)]
+    fn release_in_general(&mut self, id: HoldId) -> bool {
         let live = self.is_live(id);
         if live {
             self.end_hold(id.index);
@@ -157,37 +170,39 @@ impl<K> Table<K> {
         totals.cancelled += 1;
     }
 
-    #[inline]
     pub(super) fn end_hold(&mut self, lead: u32) {
-        let mut hold = self.holds.remove(lead as usize);
-        if hold.sampled | hold.referenced {
-            self.forget_hold(lead, hold.token, hold.sampled);
+        let Hold { token, port: port_id, sampled, referenced, .. } = self.holds[lead];
+        if sampled | referenced {
+            self.forget_hold(lead, token, sampled);
         }
-        let port_id = hold.port;
         let port = self.port_mut(port_id);
         let was_at_limit = port.held == port.terms.max_held;
         port.held -= 1;
         let meter = port.meter;
-        let meter = self.meter_mut(meter);
-        meter.totals.released += 1;
-        meter.held.fall();
+        self.meter_mut(meter).release();
         self.held.fall();
         if was_at_limit {
             self.ring(port_id);
         }
         self.drop_port_if_unused(port_id);
+        self.leave_keys(lead);
+    }
 
-        while hold.entry != NIL {
-            let entry = &mut self.entries[hold.entry];
-            entry.holders.unlink(&mut self.holds, hold.links);
-            if !entry.holders.is_empty() {
-                self.entries[hold.entry].quiet_since = self.moment();
-            }
-            self.settle(hold.entry);
-            if hold.sibling == NIL {
+    /// Takes a record's holds off their keys, and lets the queues move.
+    pub(super) fn leave_keys(&mut self, lead: u32) {
+        let mut next = lead;
+        while next != NIL {
+            let Hold { entry, links, sibling, .. } = self.holds.remove(next);
+            next = sibling;
+            if entry == NIL {
                 break;
             }
-            hold = self.holds.remove(hold.sibling as usize);
+            let holders = &mut self.entries[entry].holders;
+            holders.unlink(&mut self.holds, links);
+            if !holders.is_empty() {
+                self.entries[entry].quiet_since = self.moment();
+            }
+            self.settle(entry);
         }
         self.settle_marked();
     }

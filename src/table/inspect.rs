@@ -35,22 +35,29 @@ impl<K> Table<K> {
 
     /// The end of the range that covers every hold, waiter and port.
     pub fn slots(&self) -> usize {
-        self.holds.capacity().max(self.waiters.capacity()).max(self.ports.capacity())
+        self.holds.end().max(self.waiters.end()).max(self.ports.end())
     }
 
     pub fn holds_in(&self, slots: Range<usize>) -> impl Iterator<Item = HoldView> {
-        slots.filter_map(|slot| self.view(slot))
+        slots.filter_map(|slot| self.view(slot as u32))
     }
 
     /// The meter, entry and queue length of each waiter.
     pub fn waiters_in(&self, slots: Range<usize>) -> impl Iterator<Item = (MeterId, u32, u32)> {
-        slots.filter_map(|slot| self.waiters.get(slot)).map(|waiter| {
+        slots.filter_map(|slot| self.waiters.get(slot as u32)).map(|waiter| {
             (self.port(waiter.port).meter, waiter.entry, self.entries[waiter.entry].depth)
         })
     }
 
+    /// The length of the queue that a waiter is in, or of its first if it is in several.
+    #[cfg(feature = "arrow")]
+    #[inline]
+    pub fn depth_at(&self, waiter: super::WaiterId) -> u32 {
+        self.entries[self.waiters[waiter.0].entry].depth
+    }
+
     pub fn ports_in(&self, slots: Range<usize>) -> impl Iterator<Item = &Port> {
-        slots.filter_map(|slot| self.ports.get(slot))
+        slots.filter_map(|slot| self.ports.get(slot as u32))
     }
 
     pub fn lease_left(&self, id: HoldId) -> Option<Nanos> {
@@ -58,7 +65,7 @@ impl<K> Table<K> {
     }
 
     #[inline]
-    fn view(&self, slot: usize) -> Option<HoldView> {
+    fn view(&self, slot: u32) -> Option<HoldView> {
         let hold = self.holds.get(slot)?;
         let entry = self.entries.get(hold.entry)?;
         Some(HoldView {
@@ -66,11 +73,11 @@ impl<K> Table<K> {
             entry: hold.entry,
             port: hold.port,
             meter: self.port(hold.port).meter,
-            place: self.holds[hold.lead as usize].place,
+            place: self.holds[hold.lead].place,
             shared: entry.shared,
             depth: entry.depth,
             blocking_since: (entry.depth > 0)
-                .then(|| entry.quiet_since.max(self.holds[entry.holders.tail as usize].token)),
+                .then(|| entry.quiet_since.max(self.holds[entry.holders.tail].token)),
         })
     }
 }
@@ -80,8 +87,8 @@ impl<K: Eq> Table<K> {
     pub fn holders_of(&self, claim: &Claim<&K>) -> impl Iterator<Item = HoldView> + use<'_, K> {
         let first =
             self.entries.find(claim.hash, claim.key).map(|entry| self.entries[entry].holders.head);
-        std::iter::successors(first, |&slot| Some(self.holds.get(slot as usize)?.links.next))
-            .filter_map(|slot| self.view(slot as usize))
+        std::iter::successors(first, |&slot| Some(self.holds.get(slot)?.links.next))
+            .filter_map(|slot| self.view(slot))
     }
 
     pub fn depth_of(&self, claim: &Claim<&K>) -> u32 {

@@ -68,18 +68,20 @@ impl<K> Table<K> {
     pub(super) fn start_lease(&mut self, lead: u32, lease: Nanos) {
         let at = self.deadline_after(lease);
         self.leases.set(lead, at);
-        self.holds[lead as usize].referenced = true;
+        self.holds[lead].referenced = true;
     }
 
-    /// Starts a hold's lease again. It is refused, and counted as late, once the hold is lost.
+    /// Starts a hold's lease again. It is refused, and counted as late, once the hold is lost or its
+    /// section has stopped.
     pub fn renew(&mut self, id: HoldId) -> bool {
-        let Some(hold) = self.live(id).filter(|hold| hold.revoked.is_none()) else {
+        let is_in_use = |hold: &&super::Hold| {
+            hold.revoked.is_none() && !matches!(hold.place, Place::BackingOff | Place::HandedBack)
+        };
+        let Some(hold) = self.live(id).filter(is_in_use) else {
             self.late += 1;
             return false;
         };
-        if let Some(lease) = self.port(hold.port).terms.lease
-            && !matches!(hold.place, Place::BackingOff | Place::HandedBack)
-        {
+        if let Some(lease) = self.port(hold.port).terms.lease {
             self.start_lease(id.index, lease);
         }
         true
@@ -109,7 +111,7 @@ impl<K> Table<K> {
     }
 
     fn revoke(&mut self, lead: u32, reason: Reason) -> Forced {
-        let hold = self.holds[lead as usize];
+        let hold = self.holds[lead];
         let port = self.port(hold.port);
         let in_operator = matches!(hold.place, Place::Granted | Place::Running | Place::BackingOff);
         if in_operator && port.terms.role == (Role::Section { cancellable: false }) {
@@ -122,7 +124,7 @@ impl<K> Table<K> {
         match hold.place {
             Place::Running | Place::BackingOff => {
                 if hold.revoked != Some(Reason::Forced) {
-                    self.holds[lead as usize].revoked = Some(reason);
+                    self.holds[lead].revoked = Some(reason);
                     self.notify(
                         hold.port,
                         Notice::Revoked(HoldId { index: lead, token: hold.token }, reason),

@@ -2,12 +2,13 @@
 
 use std::borrow::Cow;
 
-use super::list::index;
 use super::{Table, WaiterId};
 
 /// One more arrival passes between samples for every this many records that are inside, which
 /// keeps the samples in flight to a few hundred however deep the queues are.
 const RECORDS_PER_SAMPLE_STEP: u64 = 64;
+/// Likewise for every this many records since a burst began.
+const BURST_PER_SAMPLE_STEP: u64 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct MeterId(u32);
@@ -61,9 +62,13 @@ pub(crate) struct Meter {
     pub waiting: Gauge,
     pub buffered_bytes: usize,
     pub stopped_ports: usize,
+    /// Whether any port was stopped when the history last looked.
+    pub(super) was_seen_stopped: bool,
     /// The values of `totals.received` at the last sample and the next.
     last_sample: u64,
-    next_sample: u64,
+    pub(super) next_sample: u64,
+    /// Its value when traffic was last calm.
+    last_calm: u64,
 }
 
 /// A step in the life of a sampled record. The set supplies the time.
@@ -90,7 +95,7 @@ impl<K> Table<K> {
     pub fn meter_named(&mut self, name: Cow<'static, str>) -> MeterId {
         *self.meter_ids.entry(name).or_insert_with_key(|name| {
             self.meters.push(Meter::new(name.clone()));
-            MeterId(index(self.meters.len() - 1))
+            MeterId(self.meters.len() as u32 - 1)
         })
     }
 
@@ -98,13 +103,13 @@ impl<K> Table<K> {
         &self.meters
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn meter_mut(&mut self, meter: MeterId) -> &mut Meter {
         &mut self.meters[meter.index()]
     }
 
     /// Counts an arrival, and says whether it is sampled.
-    #[inline]
+    #[inline(always)]
     pub(super) fn receive(&mut self, id: MeterId) -> bool {
         let meter = self.meter_mut(id);
         meter.totals.received += 1;
@@ -131,12 +136,18 @@ impl<K> Table<K> {
         self.chores.ask_time();
     }
 
+    /// Notes that the history has seen the table as it is.
+    pub fn mark_observed(&mut self) {
+        self.chores.wants_time = false;
+        self.meters.iter_mut().for_each(|meter| meter.was_seen_stopped = meter.stopped_ports > 0);
+    }
+
     /// Brings forward the samples that were planned in busier times.
     pub fn replan_samples(&mut self) {
         let stride = self.moments.stride();
         for meter in &mut self.meters {
-            meter.next_sample =
-                meter.next_sample.min(meter.totals.received + meter.sample_gap(stride));
+            let gap = meter.sample_gap(stride);
+            meter.next_sample = meter.next_sample.min(meter.totals.received + gap);
         }
     }
 }
@@ -152,10 +163,40 @@ impl Meter {
             stopped_ports: 0,
             last_sample: 0,
             next_sample: 0,
+            last_calm: 0,
+            was_seen_stopped: false,
         }
     }
 
-    fn sample_gap(&self, stride: u64) -> u64 {
+    /// Counts an arrival, unless it is due to be sampled.
+    #[inline(always)]
+    pub(super) fn receive_unsampled(&mut self) -> bool {
+        let is_unsampled = self.totals.received + 1 < self.next_sample;
+        if is_unsampled {
+            self.totals.received += 1;
+        }
+        is_unsampled
+    }
+
+    #[inline(always)]
+    pub(super) fn grant(&mut self) {
+        self.totals.granted += 1;
+        self.held.rise();
+    }
+
+    #[inline(always)]
+    pub(super) fn release(&mut self) {
+        self.totals.released += 1;
+        self.held.fall();
+    }
+
+    /// The gap widens by degrees, so that a short burst is sampled from end to end.
+    fn sample_gap(&mut self, stride: u64) -> u64 {
+        if stride == 1 {
+            self.last_calm = self.totals.received;
+        }
+        let stride =
+            stride.min(1 + (self.totals.received - self.last_calm) / BURST_PER_SAMPLE_STEP);
         stride.max(1 + (self.held.now + self.waiting.now) / RECORDS_PER_SAMPLE_STEP)
     }
 }

@@ -19,10 +19,12 @@ mod list;
 mod loss;
 mod meter;
 mod moments;
+mod pool;
 mod port;
 mod queue;
 mod reason;
 mod several;
+mod shortcuts;
 #[cfg(test)]
 mod tests;
 
@@ -31,28 +33,27 @@ use std::collections::BTreeMap;
 use std::task::Waker;
 
 use ahash::AHashMap;
-use slab::Slab;
 
 use deadlines::Deadlines;
 use entries::Entries;
 use hold::Hold;
 pub use hold::{HoldId, Place};
 pub(crate) use inspect::HoldView;
-pub(crate) use list::index;
 pub use loss::Forced;
 pub(crate) use meter::{Gauge, Meter, MeterId, Sample};
 use moments::Moments;
+pub(crate) use pool::Pool;
 pub(crate) use port::{Bytes, Grant, Notice, Port, PortId, Role, Stop, Terms};
 pub use queue::Claim;
 use queue::Waiter;
-pub(crate) use queue::{Answer, WaiterId};
+pub(crate) use queue::{Access, Answer, WaiterId};
 pub use reason::Reason;
 use several::Group;
 
 /// A time since the set was made, or a duration.
 pub(crate) type Nanos = u64;
 
-/// The slab slots that an idle table keeps. While a Lock is open it keeps enough for a large
+/// The pool slots that an idle table keeps. While a Lock is open it keeps enough for a large
 /// batch, since it is idle between any two batches.
 const IDLE_SLOTS: usize = 256;
 const IDLE_SLOTS_WITH_A_LOCK: usize = 1 << 15;
@@ -86,10 +87,10 @@ impl<K> Chores<K> {
 
 pub(crate) struct Table<K> {
     entries: Entries<K>,
-    holds: Slab<Hold>,
-    waiters: Slab<Waiter>,
-    groups: Slab<Group>,
-    ports: Slab<Port>,
+    holds: Pool<Hold>,
+    waiters: Pool<Waiter>,
+    groups: Pool<Group>,
+    ports: Pool<Port>,
     meters: Vec<Meter>,
     meter_ids: AHashMap<Cow<'static, str>, MeterId>,
     moments: Moments,
@@ -129,10 +130,10 @@ impl<K> Table<K> {
     pub fn new() -> Self {
         let mut table = Self {
             entries: Entries::new(),
-            holds: Slab::new(),
-            waiters: Slab::new(),
-            groups: Slab::new(),
-            ports: Slab::new(),
+            holds: Pool::default(),
+            waiters: Pool::default(),
+            groups: Pool::default(),
+            ports: Pool::default(),
             meters: vec![Meter::new("guards".into())],
             meter_ids: AHashMap::new(),
             moments: Moments::new(),
@@ -179,8 +180,8 @@ impl<K> Table<K> {
         self.chores.wakers.shrink_to_fit();
         self.chores.retired.shrink_to_fit();
         self.chores.samples.shrink_to_fit();
-        self.ports.shrink_to_fit();
-        for (_, port) in &mut self.ports {
+        self.ports.shrink();
+        for (_, port) in self.ports.iter_mut() {
             port.grants.shrink_to_fit();
             port.notices.shrink_to_fit();
         }
@@ -189,11 +190,10 @@ impl<K> Table<K> {
 
     #[inline]
     fn is_oversized(&self) -> bool {
-        let kept = if self.open_locks > 0 { IDLE_SLOTS_WITH_A_LOCK } else { IDLE_SLOTS };
+        let kept = || if self.open_locks > 0 { IDLE_SLOTS_WITH_A_LOCK } else { IDLE_SLOTS };
         self.holds.is_empty()
             && self.entries.len() == 0
-            && self.entries.capacity().max(self.holds.capacity()).max(self.waiters.capacity())
-                > kept
+            && self.entries.end().max(self.holds.end()).max(self.waiters.end()) > kept()
     }
 
     #[inline]
@@ -213,7 +213,7 @@ impl<K> Table<K> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn retire(&mut self, key: K) {
         if std::mem::needs_drop::<K>() && self.defers_key_drops {
             self.chores.retired.push(key);

@@ -50,7 +50,7 @@ impl Moments {
     }
 
     /// The next moment, and whether it asks for the time.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self) -> (u64, bool) {
         let moment = self.next;
         self.next += 1;

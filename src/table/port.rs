@@ -4,8 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::Waker;
 
-use super::list::index;
-use super::{HoldId, MeterId, Nanos, Place, Reason, Table, WaiterId};
+use super::{Chores, HoldId, MeterId, Nanos, Place, Reason, Table, WaiterId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct PortId(pub(super) u32);
@@ -108,6 +107,10 @@ pub(crate) struct Port {
     /// Handed to the set, to be woken, when there is next anything for the port.
     pub(super) bell: Option<Waker>,
     pub(super) open: bool,
+    /// These three follow from `terms`.
+    pub(super) is_timed: bool,
+    pub(super) may_refuse: bool,
+    pub(super) claimed_place: Place,
 }
 
 impl Port {
@@ -122,6 +125,19 @@ impl Port {
         self.grants.front().map(|grant| grant.slot)
     }
 
+    #[inline(always)]
+    pub(super) fn post<K>(&mut self, grant: Grant, chores: &mut Chores<K>) {
+        self.grants.push_back(grant);
+        self.ring(chores);
+    }
+
+    #[inline(always)]
+    fn ring<K>(&mut self, chores: &mut Chores<K>) {
+        if let Some(bell) = self.bell.take() {
+            chores.wake(bell);
+        }
+    }
+
     pub fn is_open(&self) -> bool {
         self.open
     }
@@ -131,7 +147,14 @@ impl<K> Table<K> {
     pub fn open_port(&mut self, meter: MeterId, terms: Terms) -> PortId {
         self.timed_ports += usize::from(terms.is_timed());
         self.open_locks += usize::from(meter != MeterId::GUARDS);
-        PortId(index(self.ports.insert(Port {
+        PortId(self.ports.insert(Port {
+            is_timed: terms.is_timed(),
+            may_refuse: terms.refuse_when_full || terms.max_waiting_per_key < usize::MAX,
+            claimed_place: match terms.role {
+                Role::Guard => Place::Guard,
+                Role::Pair => Place::Downstream,
+                Role::Section { .. } => Place::Running,
+            },
             terms,
             meter,
             held: 0,
@@ -143,7 +166,7 @@ impl<K> Table<K> {
             notices: VecDeque::new(),
             bell: None,
             open: true,
-        })))
+        }))
     }
 
     /// Cancels the port's waiters and the grants that it has not claimed. Its other holds live on.
@@ -179,7 +202,7 @@ impl<K> Table<K> {
         self.chores.any |= self.is_oversized();
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn drop_port_if_unused(&mut self, port: PortId) {
         let state = self.port(port);
         if !state.open && state.held == 0 {
@@ -189,19 +212,19 @@ impl<K> Table<K> {
 
     #[cold]
     fn drop_port(&mut self, port: PortId) {
-        let port = self.ports.remove(port.0 as usize);
+        let port = self.ports.remove(port.0);
         debug_assert!(port.bell.is_none(), "a waker must not be dropped under the mutex");
         self.timed_ports -= usize::from(port.terms.is_timed());
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn port(&self, port: PortId) -> &Port {
-        &self.ports[port.0 as usize]
+        &self.ports[port.0]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn port_mut(&mut self, port: PortId) -> &mut Port {
-        &mut self.ports[port.0 as usize]
+        &mut self.ports[port.0]
     }
 
     /// The waker that the port wants woken. Drop what you take out after leaving the mutex.
@@ -210,11 +233,9 @@ impl<K> Table<K> {
         &mut self.port_mut(port).bell
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn ring(&mut self, port: PortId) {
-        if let Some(bell) = self.port_mut(port).bell.take() {
-            self.chores.wake(bell);
-        }
+        self.ports[port.0].ring(&mut self.chores);
     }
 
     pub(super) fn notify(&mut self, port: PortId, notice: Notice) {
@@ -226,13 +247,22 @@ impl<K> Table<K> {
     }
 
     /// Puts a grant in line for its port to claim.
-    #[inline]
-    pub fn post(&mut self, port: PortId, grant: Grant) {
-        self.port_mut(port).grants.push_back(grant);
-        self.ring(port);
+    #[inline(always)]
+    pub(super) fn post(&mut self, port: PortId, grant: Grant) {
+        self.ports[port.0].post(grant, &mut self.chores);
     }
 
+    /// Puts a grant that came on arrival in line instead, since its port has no room for it yet.
     #[inline]
+    pub fn defer(&mut self, port: PortId, grant: Grant) {
+        self.holds[grant.hold.index].place = Place::Granted;
+        if self.port(port).claimed_place == Place::Running {
+            self.leases.remove(grant.hold.index);
+        }
+        self.post(port, grant);
+    }
+
+    #[inline(always)]
     pub fn next_notice(&mut self, port: PortId) -> Option<Notice> {
         loop {
             match self.port_mut(port).notices.pop_front()? {
@@ -244,30 +274,27 @@ impl<K> Table<K> {
     }
 
     /// The port's oldest unclaimed grant, with the reason if it has been lost since.
-    #[inline]
+    #[inline(always)]
     pub fn next_grant(&mut self, port: PortId) -> Option<(Grant, Option<Reason>)> {
         let grant = self.port_mut(port).grants.pop_front()?;
-        if !self.is_live(grant.hold) {
-            return Some((grant, self.lost_unclaimed.remove(&grant.hold.token)));
-        }
-        self.claim(port, grant.hold);
-        Some((grant, None))
+        let is_live = self.claim(port, grant.hold);
+        Some((grant, if is_live { None } else { self.lost_unclaimed.remove(&grant.hold.token) }))
     }
 
-    /// Notes that the port has passed a live grant on.
-    #[inline]
-    pub fn claim(&mut self, port: PortId, hold: HoldId) {
-        let terms = &self.port(port).terms;
-        let (place, lease) = match terms.role {
-            Role::Guard => (Place::Guard, None),
-            Role::Pair => (Place::Downstream, None),
-            // Time spent waiting for a worker is not the section's fault.
-            Role::Section { .. } => (Place::Running, terms.lease),
-        };
-        self.holds[hold.index as usize].place = place;
-        if let Some(lease) = lease {
-            self.start_lease(hold.index, lease);
+    /// Notes that the port has passed a grant on, and says whether it is still live.
+    #[inline(always)]
+    pub fn claim(&mut self, port: PortId, id: HoldId) -> bool {
+        let Port { claimed_place, is_timed, .. } = *self.port(port);
+        let Some(hold) = self.live_mut(id) else { return false };
+        hold.place = claimed_place;
+        // A section's lease starts here: time spent waiting for a worker is not its fault.
+        if is_timed
+            && claimed_place == Place::Running
+            && let Some(lease) = self.port(port).terms.lease
+        {
+            self.start_lease(id.index, lease);
         }
+        true
     }
 
     pub fn set_bytes(&mut self, port: PortId, bytes: Bytes) {
@@ -286,6 +313,11 @@ impl<K> Table<K> {
         }
     }
 
+    /// Notes that the port's operator is being polled, though it has nothing to ask.
+    pub fn check_in(&mut self) {
+        self.moment();
+    }
+
     fn change_stop(&mut self, port: PortId, stop: Option<Stop>) {
         let port = self.port_mut(port);
         let (was, meter) = (std::mem::replace(&mut port.stop, stop), port.meter);
@@ -293,6 +325,10 @@ impl<K> Table<K> {
         meter.stopped_ports += usize::from(stop.is_some());
         meter.stopped_ports -= usize::from(was.is_some());
         meter.totals.times_full += u64::from(stop.is_some());
+        // A Lock that has stopped may cause no further event, by which to time the stop.
+        if stop.is_some() && !meter.was_seen_stopped {
+            self.chores.ask_time();
+        }
         self.note_contention();
         self.moment();
     }

@@ -1,13 +1,29 @@
 //! Requests, and the first-in, first-out queue of each key.
 
-use super::list::{Linked, Links, NIL, index};
+use super::list::{Linked, Links};
+use super::pool::NIL;
 use super::{Grant, HoldId, MeterId, Notice, PortId, Reason, Role, Sample, Table};
 
 /// One key of a request, hashed before the mutex was taken.
 pub struct Claim<K> {
     pub(crate) key: K,
     pub(crate) hash: u32,
-    pub(crate) shared: bool,
+    pub(crate) access: Access,
+}
+
+/// As wide as the hash, so that a claim has no padding: copying that stalls the processor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub(crate) enum Access {
+    Exclusive,
+    Shared,
+}
+
+impl Access {
+    #[inline]
+    pub fn shared_if(is_shared: bool) -> Self {
+        if is_shared { Self::Shared } else { Self::Exclusive }
+    }
 }
 
 /// A place in a queue. It is valid until its port has been answered.
@@ -16,7 +32,7 @@ pub(crate) struct WaiterId(pub(super) u32);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Answer {
-    /// The port must `claim` or `post` it.
+    /// It counts as claimed, unless the port goes on to `defer` it.
     Granted(HoldId),
     Waiting(WaiterId),
     Refused(Reason),
@@ -48,32 +64,35 @@ impl Linked for Waiter {
 
 impl<K: Eq> Table<K> {
     /// Asks for one key on behalf of the record in `slot`.
-    #[inline]
+    #[inline(always)]
     pub fn request(&mut self, port: PortId, slot: u32, claim: Claim<K>) -> Answer {
-        let shared = claim.shared;
-        let entry = self.resolve(claim);
-        if self.entries[entry].is_open_to(shared) {
-            return Answer::Granted(self.grant_on_arrival(port, &[(entry, shared)]));
+        let Some(entry) = self.entries.find(claim.hash, &claim.key) else {
+            return Answer::Granted(self.grant_new_key(port, claim));
+        };
+        self.retire(claim.key);
+        if claim.access == Access::Exclusive
+            && let Some(waiter) = self.wait_plainly(port, slot, entry)
+        {
+            return Answer::Waiting(waiter);
         }
-        self.wait_for_one(port, slot, entry, shared)
+        self.answer(port, slot, &[(entry, claim.access == Access::Shared)])
     }
 
     /// Grants one key if that needs no wait. Otherwise nothing is counted, and the claim comes back.
-    #[inline]
+    #[inline(always)]
     pub fn try_request(&mut self, port: PortId, claim: Claim<K>) -> Result<HoldId, Claim<K>> {
-        let shared = claim.shared;
-        let entry = match self.entries.find(claim.hash, &claim.key) {
-            None => self.entries.insert(claim.hash, claim.key),
-            Some(entry) if self.entries[entry].is_open_to(shared) => {
-                self.retire(claim.key);
-                entry
-            }
-            Some(_) => return Err(claim),
+        let Some(entry) = self.entries.find(claim.hash, &claim.key) else {
+            return Ok(self.grant_new_key(port, claim));
         };
+        let shared = claim.access == Access::Shared;
+        if !self.entries[entry].is_open_to(shared) {
+            return Err(claim);
+        }
+        self.retire(claim.key);
         Ok(self.grant_on_arrival(port, &[(entry, shared)]))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn resolve(&mut self, claim: Claim<K>) -> u32 {
         match self.entries.find(claim.hash, &claim.key) {
             None => self.entries.insert(claim.hash, claim.key),
@@ -89,7 +108,9 @@ impl<K> Table<K> {
     #[inline]
     pub(super) fn grant_on_arrival(&mut self, port: PortId, keys: &[(u32, bool)]) -> HoldId {
         let sampled = self.receive(self.port(port).meter);
-        self.grant(port, keys, sampled)
+        let hold = self.grant(port, keys, sampled);
+        self.claim(port, hold);
+        hold
     }
 
     pub(super) fn wait_for_one(
@@ -131,10 +152,10 @@ impl<K> Table<K> {
         Some(reason)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn join_queue(&mut self, port: PortId, entry: u32, tag: u32, shared: bool) -> u32 {
         let moment = self.moment();
-        let id = index(self.waiters.vacant_key());
+        let id = self.waiters.next_id();
         let state = &mut self.entries[entry];
         if state.depth == 0 {
             state.quiet_since = moment;
@@ -154,9 +175,9 @@ impl<K> Table<K> {
         id
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn leave_queue(&mut self, id: u32) -> Waiter {
-        let waiter = self.waiters.remove(id as usize);
+        let waiter = self.waiters.remove(id);
         let entry = &mut self.entries[waiter.entry];
         entry.depth -= 1;
         entry.queue.unlink(&mut self.waiters, waiter.links);
@@ -164,13 +185,13 @@ impl<K> Table<K> {
     }
 
     /// Counts a record as waiting. `lead` is its first waiter, which stands for it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn begin_wait(&mut self, port: PortId, lead: u32) -> Answer {
         let port = self.port_mut(port);
         port.waiting += 1;
         let (meter, max_wait) = (port.meter, port.terms.max_wait);
         if self.receive(meter) {
-            self.waiters[lead as usize].sampled = true;
+            self.waiters[lead].sampled = true;
             self.sample(Sample::Queued(WaiterId(lead)));
         }
         self.meter_mut(meter).waiting.rise();
@@ -183,7 +204,7 @@ impl<K> Table<K> {
         Answer::Waiting(WaiterId(lead))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn end_wait(&mut self, lead: u32, waiter: &Waiter) {
         let port = self.port_mut(waiter.port);
         port.waiting -= 1;
@@ -199,14 +220,14 @@ impl<K> Table<K> {
     /// Takes a record out of all its queues and returns its port and slot. The queues are only
     /// marked, so that ids stay valid while several records are removed: call `settle_marked`.
     pub(super) fn remove_waiter(&mut self, id: WaiterId) -> (PortId, u32) {
-        let lead = self.waiters[id.0 as usize];
+        let lead = self.waiters[id.0];
         self.end_wait(id.0, &lead);
         if !lead.grouped {
             self.leave_queue(id.0);
             self.marked.push(lead.entry);
             return (lead.port, lead.tag);
         }
-        let group = self.groups.remove(lead.tag as usize);
+        let group = self.groups.remove(lead.tag);
         for member in group.members {
             let entry = self.leave_queue(member).entry;
             self.marked.push(entry);
@@ -224,7 +245,6 @@ impl<K> Table<K> {
         self.settle_marked();
     }
 
-    #[inline]
     pub(super) fn settle_marked(&mut self) {
         while let Some(entry) = self.marked.pop() {
             // A key can be marked twice, and be gone after the first time.
@@ -251,7 +271,7 @@ impl<K> Table<K> {
         loop {
             let state = &self.entries[entry];
             let head = state.queue.head;
-            let Some(&waiter) = self.waiters.get(head as usize) else { return };
+            let Some(&waiter) = self.waiters.get(head) else { return };
             if !state.admits(waiter.shared) {
                 return;
             }
@@ -267,7 +287,7 @@ impl<K> Table<K> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn grant_waiter(&mut self, id: u32) -> Grant {
         let waiter = self.leave_queue(id);
         self.end_wait(id, &waiter);
@@ -282,7 +302,7 @@ impl<K> Table<K> {
         let lead = self.live(hold).filter(|lead| lead.sibling == NIL)?;
         let entry = self.entries.get(lead.entry).filter(|entry| !entry.shared)?;
         let (head, port) = (entry.queue.head, lead.port);
-        let next = self.waiters.get(head as usize)?;
+        let next = self.waiters.get(head)?;
         if next.port != port || next.grouped || next.shared || !fits(next.tag) {
             return None;
         }

@@ -5,8 +5,7 @@
 
 use smallvec::SmallVec;
 
-use super::list::index;
-use super::{Answer, Claim, Grant, PortId, Table};
+use super::{Access, Answer, Claim, Grant, PortId, Table};
 
 /// A waiting record with more than one key.
 pub(super) struct Group {
@@ -59,7 +58,7 @@ impl<K: Eq> Table<K> {
         let resolving = Resolving(self);
         let table = &mut *resolving.0;
         for claim in claims {
-            let shared = claim.shared;
+            let shared = claim.access == Access::Shared;
             let entry = table.resolve(claim);
             table.resolved.push((entry, shared));
         }
@@ -78,8 +77,7 @@ impl<K: Eq> Table<K> {
 }
 
 impl<K> Table<K> {
-    #[inline]
-    fn answer(&mut self, port: PortId, slot: u32, keys: &[(u32, bool)]) -> Answer {
+    pub(super) fn answer(&mut self, port: PortId, slot: u32, keys: &[(u32, bool)]) -> Answer {
         if keys.iter().all(|&(entry, shared)| self.entries[entry].is_open_to(shared)) {
             return Answer::Granted(self.grant_on_arrival(port, keys));
         }
@@ -95,12 +93,12 @@ impl<K> Table<K> {
         if let Some(reason) = self.refuse(port, deepest) {
             return Answer::Refused(reason);
         }
-        let tag = index(self.groups.vacant_key());
+        let tag = self.groups.next_id();
         let mut group = Group { slot, blocked: 0, members: SmallVec::new() };
         for &(entry, shared) in keys {
             let ready = self.entries[entry].is_open_to(shared);
             let id = self.join_queue(port, entry, tag, shared);
-            let waiter = &mut self.waiters[id as usize];
+            let waiter = &mut self.waiters[id];
             (waiter.grouped, waiter.ready) = (true, ready);
             group.blocked += u32::from(!ready);
             group.members.push(id);
@@ -112,17 +110,17 @@ impl<K> Table<K> {
 
     /// Notes that `member` could be granted, and grants its record if that was the last one.
     pub(super) fn advance_group(&mut self, member: u32) -> bool {
-        let waiter = &mut self.waiters[member as usize];
+        let waiter = &mut self.waiters[member];
         if std::mem::replace(&mut waiter.ready, true) {
             return false;
         }
-        let tag = waiter.tag as usize;
+        let tag = waiter.tag;
         self.groups[tag].blocked -= 1;
         if self.groups[tag].blocked > 0 {
             return false;
         }
         let group = self.groups.remove(tag);
-        let lead = self.waiters[group.members[0] as usize];
+        let lead = self.waiters[group.members[0]];
         self.end_wait(group.members[0], &lead);
         let mut keys = SmallVec::<[(u32, bool); 4]>::new();
         for &member in &group.members {

@@ -54,7 +54,7 @@ fn every_type_can_be_either_field_of_a_composite_key() {
     for sample in samples::flat() {
         let a = pick(&sample, &[0, 3, 1, 2, 3, 1, 3]);
         let b = pick(&sample, &[3, 0, 2, 1, 3, 2, 0]);
-        let expected = [vec![0, 1, 2, 3, 4], vec![6, 5]];
+        let expected = [vec![0, 1, 2, 3, 4], vec![5, 6]];
         assert_eq!(composite_rounds(a, b), expected, "{}", sample.data_type());
     }
 }

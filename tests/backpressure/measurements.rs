@@ -179,3 +179,28 @@ async fn an_arrow_lock_reports_rows_bytes_and_the_key() {
     drop(pipeline);
     assert_eq!(set.metrics().buffered_bytes, 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn wait_percentiles_cover_a_whole_burst() {
+    let set = LockSet::<u64>::new("set");
+    stream::iter(0..500).lock_by(&set, |_| 7).process(8, |_| sleep(ms(10))).count().await;
+    assert_percentiles(set.report().wait_time, [2_500, 4_500, 4_950], 0.1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stop_that_ends_a_burst_is_timed() {
+    let set = LockSet::<u64>::new("set");
+    let _held = set.lock(7).await;
+    run_for(secs(30), &mut stream::repeat(7).lock_by(&set, |n| *n).max_waiting(100)).await;
+    assert_eq!(set.report().input_stopped, secs(30));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hung_section_that_keeps_waking_is_running_and_not_unpolled() {
+    let set = LockSet::<u64>::new("set");
+    let heartbeat = |_| every(secs(1)).count();
+    let mut pipeline = stream::iter([7, 7]).lock_by(&set, |n| *n).process(8, heartbeat);
+    run_for(ms(20_500), &mut pipeline).await;
+    sleep(ms(500)).await;
+    assert_eq!(crate::support::stall(&set.report()).1, lockset::Place::Running);
+}

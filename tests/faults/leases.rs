@@ -169,3 +169,14 @@ async fn the_longest_durations_mean_never() {
         .process(2, |name| log.work(name, 1_000));
     assert_eq!(outcomes(process).await, [Ok("A1"), Ok("A2")]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_attempt_whose_lease_ended_cannot_be_renewed() {
+    let (set, kept) = (set(), std::cell::RefCell::new(None));
+    let mut process = lock(&set, names(["A1"])).lease(secs(5)).try_process(1, |_, attempt| {
+        kept.replace(Some(attempt));
+        pending::<Result<(), ()>>()
+    });
+    let _handed_back = next(&mut process).await.unwrap_err();
+    assert_eq!((kept.take().unwrap().renew(), set.metrics().late), (Err(Lost), 1));
+}

@@ -106,3 +106,14 @@ fn a_panic_under_a_guard_passes_the_key_on() {
     assert_eq!(next.run(), [()]);
     assert_idle(&set);
 }
+
+#[test]
+#[should_panic = "polled again after a key's `Eq` panicked"]
+fn a_lock_in_which_an_eq_panicked_says_so_instead_of_hanging() {
+    let set = LockSet::new("keys");
+    let keys = stream::iter([Touchy::Sound(1), Touchy::InEq, Touchy::Sound(2)]);
+    let mut task = Task::new(keys.lock_by(&set, |key| *key).process(8, ready));
+    panic_of(|| _ = task.next());
+    task.nudge();
+    task.run();
+}

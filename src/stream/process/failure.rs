@@ -55,7 +55,7 @@ impl<F: Feed, M: Keep<F::Work>, S: Section<F::Work>> Process<F, M, S> {
             let gate = self.feed.gate();
             gate.burn(1);
             let mut table = gate.set.visit();
-            task.job.holds.as_ref().iter().for_each(|&hold| table.claim(gate.desk.port, hold));
+            task.job.holds.as_ref().iter().for_each(|&hold| _ = table.claim(gate.desk.port, hold));
             drop(table);
             self.start(task);
         }

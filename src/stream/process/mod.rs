@@ -117,7 +117,7 @@ impl<F: Feed, M: Keep<F::Work>, S: Section<F::Work>> Process<F, M, S> {
 
     fn round(&mut self, cx: &mut Context<'_>) -> bool {
         self.feed.gate().burn(1);
-        self.poll_woken();
+        let has_polled = self.poll_woken();
         if M::CANCELS {
             // Jobs that a panic kept from starting have their workers, which a retry must not take.
             self.start_claimed();
@@ -136,6 +136,11 @@ impl<F: Feed, M: Keep<F::Work>, S: Section<F::Work>> Process<F, M, S> {
             || self.outputs.has_unpublished()
             || (M::HANDS_BACK && has_notices))
         {
+            if has_polled {
+                // So that a report can tell a section that hangs from one that nobody polls.
+                gate.visit(|table, _| table.check_in());
+                return true;
+            }
             return self.workers.has_woken() || !self.feed.gate().can_go_on();
         }
         self.feed.exchange(free);
@@ -152,7 +157,7 @@ impl<F: Feed, M: Keep<F::Work>, S: Section<F::Work>> Process<F, M, S> {
     }
 
     #[inline]
-    fn poll_woken(&mut self) {
+    fn poll_woken(&mut self) -> bool {
         self.workers.gather(self.feed.gate().listen());
         let mut polls = 0;
         while let Some(worker) = self.workers.next_woken() {
@@ -165,6 +170,7 @@ impl<F: Feed, M: Keep<F::Work>, S: Section<F::Work>> Process<F, M, S> {
             }
         }
         self.feed.gate().burn(polls);
+        polls > 0
     }
 
     #[inline]

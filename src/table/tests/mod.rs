@@ -114,8 +114,11 @@ proptest! {
         locks in collection::vec(options(), LOCKS),
         ops in collection::vec(op(), 0..120),
     ) {
-        let mut rig = Rig::new(locks.iter().map(Options::terms));
-        ops.into_iter().for_each(|op| rig.step(op));
-        rig.wind_down();
+        for is_busy in [false, true] {
+            let mut rig = Rig::new(locks.iter().map(Options::terms));
+            rig.is_busy = is_busy;
+            ops.iter().for_each(|op| rig.step(op.clone()));
+            rig.wind_down();
+        }
     }
 }

@@ -158,8 +158,10 @@ impl Model {
 
     pub fn renew(&mut self, id: usize) -> bool {
         let record = &self.records[id];
-        let is_kept = record.is_held() && record.revoked.is_none();
-        if is_kept && !matches!(record.state, State::Held(Place::BackingOff | Place::HandedBack)) {
+        let has_stopped =
+            matches!(record.state, State::Held(Place::BackingOff | Place::HandedBack));
+        let is_kept = record.is_held() && record.revoked.is_none() && !has_stopped;
+        if is_kept {
             self.start_lease(id);
         }
         self.late += u64::from(!is_kept);

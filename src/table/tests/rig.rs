@@ -6,12 +6,13 @@ use std::task::Waker;
 use super::Op;
 use super::model::{Keys, Mail, Model, Record, State};
 use crate::table::{
-    Answer, Claim, Grant, HoldId, Notice, Place, PortId, Reason, Role, Table, Terms, WaiterId,
+    Access, Answer, Claim, Grant, HoldId, Notice, Place, PortId, Reason, Role, Table, Terms,
+    WaiterId,
 };
 
 /// Few hashes, so that different keys collide.
 pub fn claim<Q>(key: Q, id: u8, shared: bool) -> Claim<Q> {
-    Claim { key, hash: u32::from(id % 2), shared }
+    Claim { key, hash: u32::from(id % 2), access: Access::shared_if(shared) }
 }
 
 /// A record's slot is its index in the model.
@@ -23,6 +24,8 @@ pub struct Rig {
     /// The port that each Lock has open.
     pub open: Vec<usize>,
     pub holds: BTreeMap<usize, HoldId>,
+    /// Samples nothing, as a busy table mostly does, and so takes the shortcuts.
+    pub is_busy: bool,
     waiters: BTreeMap<usize, WaiterId>,
 }
 
@@ -34,6 +37,7 @@ impl Rig {
             ports: Vec::new(),
             open: Vec::new(),
             holds: BTreeMap::new(),
+            is_busy: false,
             waiters: BTreeMap::new(),
         };
         rig.open = locks.map(|terms| rig.open_port(terms)).collect();
@@ -64,6 +68,9 @@ impl Rig {
     }
 
     pub fn step(&mut self, op: Op) {
+        if self.is_busy {
+            self.table.meters.iter_mut().for_each(|meter| meter.next_sample = u64::MAX);
+        }
         let mut before = Vec::new();
         for &port in &self.open {
             *self.table.bell(self.ports[port]) = Some(Waker::noop().clone());
@@ -186,7 +193,7 @@ impl Rig {
         let (port, slot, count) = (self.ports[port], id as u32, claims.len());
         let mut claims = claims.iter().map(|&(key, shared)| claim(key, key, shared));
         match self.table.request_next(port, slot, &mut claims, count) {
-            Answer::Granted(hold) => self.table.post(port, Grant { slot, hold }),
+            Answer::Granted(hold) => self.table.defer(port, Grant { slot, hold }),
             Answer::Waiting(waiter) => drop(self.waiters.insert(id, waiter)),
             Answer::Refused(reason) => assert_eq!(Some(reason), refusal),
         }
@@ -197,7 +204,6 @@ impl Rig {
         let hold = self.table.try_request(self.ports[port], claim(key, key, shared)).ok();
         assert_eq!(hold.is_some(), self.model.may_go(id, &keys), "a try on key {key}");
         if let Some(hold) = hold {
-            self.table.claim(self.ports[port], hold);
             self.holds.insert(id, hold);
             self.model.request(port, keys);
             self.model.collect(id);
