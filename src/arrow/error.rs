@@ -63,6 +63,33 @@ pub enum KeyError {
     DifferentSets,
     /// The key's function failed, or an Arrow kernel did.
     Compute(Arc<ArrowError>),
+    /// An expression cannot be a key.
+    #[cfg(feature = "sql")]
+    Expression {
+        /// The expression, or its start if it is long.
+        expression: String,
+        /// What is wrong with it.
+        error: super::ExpressionError,
+    },
+    /// An expression failed on the rows.
+    #[cfg(feature = "sql")]
+    Row(super::RowError),
+    /// A column that an expression reads, or a variable, has changed its type.
+    #[cfg(feature = "sql")]
+    InputType {
+        /// The column, or the variable with its `@`.
+        name: String,
+        /// The type that it had.
+        expected: DataType,
+        /// The type that it has.
+        found: DataType,
+    },
+    /// Two variables have this name.
+    #[cfg(feature = "sql")]
+    DuplicateVariable {
+        /// The name.
+        name: String,
+    },
 }
 
 impl fmt::Display for KeyError {
@@ -93,6 +120,20 @@ impl fmt::Display for KeyError {
                 f.write_str("keys that are locked together must be bound to one set")
             }
             Self::Compute(error) => write!(f, "the key could not be computed: {error}"),
+            #[cfg(feature = "sql")]
+            Self::Expression { expression, error } => {
+                write!(f, "the expression {expression:?} cannot be a key: {error}")
+            }
+            #[cfg(feature = "sql")]
+            Self::Row(error) => error.fmt(f),
+            #[cfg(feature = "sql")]
+            Self::InputType { name, expected, found } => {
+                write!(f, "{name:?} must stay {expected}, but is {found}")
+            }
+            #[cfg(feature = "sql")]
+            Self::DuplicateVariable { name } => {
+                write!(f, "more than one variable is named {name:?}")
+            }
         }
     }
 }

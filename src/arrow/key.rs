@@ -18,6 +18,8 @@ type KeyFunction = dyn Fn(&RecordBatch) -> Result<Vec<ArrayRef>, ArrowError> + S
 pub(super) enum Source {
     Columns(Vec<String>),
     Function(Arc<KeyFunction>),
+    #[cfg(feature = "sql")]
+    Sql(super::KeyExpressions),
 }
 
 /// Says how to find each row's key, or keys, in an input. It comes from [`BatchLockSet::bind`].
@@ -42,7 +44,7 @@ impl BatchKey {
         source: Source,
     ) -> Result<Self, KeyError> {
         let input = Arc::new(input.clone());
-        let columns = source.columns(&RecordBatch::new_empty(input.clone()))?;
+        let (columns, _) = source.columns(&RecordBatch::new_empty(input.clone()))?;
         set.check_columns(&columns, 0)?;
         Ok(Self { set: set.clone(), input, sources: vec![source] })
     }
@@ -91,9 +93,12 @@ impl BatchKey {
         for (position, source) in self.sources.iter().enumerate() {
             match source
                 .columns(batch)
-                .and_then(|columns| self.set.check_columns(&columns, rows).map(|()| columns))
+                .and_then(|found| self.set.check_columns(&found.0, rows).map(|()| found))
             {
-                Ok(columns) => {
+                Ok((columns, failed)) => {
+                    for (rows, error) in failed {
+                        reject(rows, error);
+                    }
                     for (field, nulls) in self.set.null_fields(&columns) {
                         reject(nulls, KeyError::Null { field: field.to_owned() });
                     }
@@ -114,14 +119,18 @@ impl BatchKey {
 }
 
 impl Source {
-    fn columns(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>, KeyError> {
-        match self {
-            Self::Function(function) => Ok(function(batch)?),
+    /// The key columns, and the rows for which they could not be computed.
+    fn columns(&self, batch: &RecordBatch) -> Result<(Vec<ArrayRef>, Rejects), KeyError> {
+        let columns = match self {
+            Self::Function(function) => function(batch)?,
             Self::Columns(names) => names
                 .iter()
                 .map(|name| Ok(batch.column(column_index(batch.schema_ref(), name)?).clone()))
-                .collect(),
-        }
+                .collect::<Result<_, KeyError>>()?,
+            #[cfg(feature = "sql")]
+            Self::Sql(expressions) => return expressions.columns_and_rejects(batch),
+        };
+        Ok((columns, Rejects::new()))
     }
 }
 

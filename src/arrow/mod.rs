@@ -38,6 +38,8 @@ mod row_key;
 mod segments;
 mod select;
 mod set;
+#[cfg(feature = "sql")]
+mod sql;
 mod unlock_by;
 
 pub use batches::Batches;
@@ -46,4 +48,6 @@ pub use ext::BatchStreamExt;
 pub use key::BatchKey;
 pub use locked::LockedBatch;
 pub use set::{BatchLockSet, KeyValue};
+#[cfg(feature = "sql")]
+pub use sql::{ExpressionError, KeyColumns, KeyExpressions, RowError, Variable};
 pub use unlock_by::UnlockBatchesBy;
