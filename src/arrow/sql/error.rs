@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow_schema::{ArrowError, DataType};
+use arrow_schema::ArrowError;
 use datafusion_common::DataFusionError;
 
 use super::KeyExpressions;
@@ -37,8 +37,8 @@ pub enum ExpressionError {
         /// The names that there are.
         variables: Vec<String>,
     },
-    /// It gives, or casts to, this nested type.
-    Nested(DataType),
+    /// It gives, or casts to, a nested type.
+    Nested,
     /// DataFusion cannot plan it, usually because of its types. This is DataFusion's message.
     Invalid(String),
 }
@@ -59,7 +59,7 @@ impl fmt::Display for ExpressionError {
             Self::NoSuchVariable { name, variables } => {
                 write!(f, "there is no variable {name:?}; the variables are {variables:?}")
             }
-            Self::Nested(data_type) => write!(f, "a key cannot have the nested type {data_type}"),
+            Self::Nested => f.write_str("it gives, or casts to, a nested type"),
         }
     }
 }

@@ -31,12 +31,7 @@ pub(super) fn estimate(node: &Expr) -> Result<u64, ExpressionError> {
             value.try_as_str().flatten().map_or(INPUT_BYTES, |text| text.len() as u64)
         }
         Expr::Cast(Cast { field, .. }) | Expr::TryCast(TryCast { field, .. }) => {
-            match field.data_type() {
-                nested if nested.is_nested() => {
-                    return Err(ExpressionError::Nested(nested.clone()));
-                }
-                other => total.max(fixed_width(other)),
-            }
+            total.max(cast_width(field.data_type())?)
         }
         Expr::ScalarFunction(call) => match (call.name(), &operands[..]) {
             ("repeat", &[text, _]) => text.saturating_mul(count(&call.args[1])?),
@@ -45,6 +40,8 @@ pub(super) fn estimate(node: &Expr) -> Result<u64, ExpressionError> {
             // A pattern can match the empty text before and after each character.
             ("regexp_replace", &[text, _, new, ..]) => text + (text + 1) * new,
             ("concat_ws", &[separator, ..]) => total + separator * operands.len() as u64,
+            // Its result is small, but it fills a table of this size.
+            ("levenshtein", &[left, right]) => (left * right).max(INPUT_BYTES),
             ("encode", _) => 2 * total,
             ("to_char", _) => 16 * total,
             _ => total.max(INPUT_BYTES),
@@ -52,15 +49,25 @@ pub(super) fn estimate(node: &Expr) -> Result<u64, ExpressionError> {
         _ => total.max(INPUT_BYTES),
     };
     if bytes > MAX_BYTES {
-        return Err(ExpressionError::TooCostly("it could make over 64 KiB from a small row"));
+        return Err(ExpressionError::TooCostly("it could work on over 64 KiB for a small row"));
     }
     Ok(bytes)
 }
 
-fn fixed_width(data_type: &DataType) -> u64 {
-    match crate::arrow::encoding::value_type(data_type) {
-        DataType::FixedSizeBinary(width) => width.unsigned_abs().into(),
-        _ => 0,
+/// The bytes that even a null has, once it is cast to `target`.
+fn cast_width(target: &DataType) -> Result<u64, ExpressionError> {
+    let values = match target {
+        DataType::Dictionary(keys, values) if keys.is_integer() => values,
+        DataType::RunEndEncoded(ends, values) if ends.data_type().is_integer() => {
+            values.data_type()
+        }
+        plain => plain,
+    };
+    match values {
+        DataType::FixedSizeBinary(width) => Ok(width.unsigned_abs().into()),
+        DataType::Dictionary(..) | DataType::RunEndEncoded(..) => Err(ExpressionError::Nested),
+        other if other.is_nested() => Err(ExpressionError::Nested),
+        _ => Ok(0),
     }
 }
 

@@ -8,12 +8,24 @@ use datafusion_sql::sqlparser::ast::Expr;
 use datafusion_sql::sqlparser::dialect::{Dialect, GenericDialect};
 use datafusion_sql::sqlparser::keywords::Keyword;
 use datafusion_sql::sqlparser::parser::{Parser, ParserError};
-use datafusion_sql::sqlparser::tokenizer::Token;
+use datafusion_sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
 use super::{ExpressionError, KeyExpressions};
 
 /// The parser backtracks, which on some nested text takes exponential time.
 const MAX_OPERANDS_TRIED: usize = 4 * KeyExpressions::MAX_LENGTH;
+
+const QUERY_STARTS: &[Keyword] = &[
+    Keyword::DELETE,
+    Keyword::INSERT,
+    Keyword::MERGE,
+    Keyword::SELECT,
+    Keyword::TABLE,
+    Keyword::UPDATE,
+    Keyword::VALUE,
+    Keyword::VALUES,
+    Keyword::WITH,
+];
 
 pub(super) fn parse(text: &str, input: &Schema) -> Result<Expr, ExpressionError> {
     if text.len() > KeyExpressions::MAX_LENGTH {
@@ -23,14 +35,18 @@ pub(super) fn parse(text: &str, input: &Schema) -> Result<Expr, ExpressionError>
         columns: input.fields().iter().map(|field| field.name().clone()).collect(),
         operands_tried: Cell::new(0),
     };
+    let mut tokens = Tokenizer::new(&dialect, text)
+        .tokenize_with_location()
+        .map_err(|error| ExpressionError::Syntax(error.to_string()))?;
+    dialect.refuse_queries(&mut tokens)?;
+
     // The parser counts levels in its own way, so the exact limit is applied to its result.
-    let parser = Parser::new(&dialect).with_recursion_limit(2 * KeyExpressions::MAX_DEPTH);
-    let parsed = parser.try_with_sql(text).and_then(|mut parser| {
-        let expression = parser.parse_expr()?;
-        match parser.peek_token() {
-            end if end.token == Token::EOF => Ok(expression),
-            more => parser.expected("the end of the expression", more),
-        }
+    let mut parser = Parser::new(&dialect)
+        .with_recursion_limit(2 * KeyExpressions::MAX_DEPTH)
+        .with_tokens_with_locations(tokens);
+    let parsed = parser.parse_expr().and_then(|expression| match parser.peek_token() {
+        end if end.token == Token::EOF => Ok(expression),
+        more => parser.expected("the end of the expression", more),
     });
     match parsed {
         _ if dialect.operands_tried.get() > MAX_OPERANDS_TRIED => {
@@ -52,6 +68,28 @@ struct KeyDialect {
 }
 
 impl KeyDialect {
+    /// Keeps the parser out of the grammar of queries, where its backtracking cannot be counted.
+    /// A word that could start one is refused, or else quoted so that it is only a name.
+    fn refuse_queries(&self, tokens: &mut [TokenWithSpan]) -> Result<(), ExpressionError> {
+        let mut is_after_bracket = false;
+        for TokenWithSpan { token, .. } in tokens {
+            match token {
+                Token::Whitespace(_) => continue,
+                Token::Word(word) if is_after_bracket && QUERY_STARTS.contains(&word.keyword) => {
+                    if matches!(word.keyword, Keyword::SELECT | Keyword::WITH)
+                        && !self.columns.contains(&word.value)
+                    {
+                        return Err(ExpressionError::Subquery);
+                    }
+                    *token = Token::make_word(&word.value, Some('"'));
+                }
+                _ => {}
+            }
+            is_after_bracket = *token == Token::LParen;
+        }
+        Ok(())
+    }
+
     fn is_at_column(&self, parser: &Parser) -> bool {
         let Token::Word(word) = &parser.peek_token_ref().token else { return false };
         self.columns.contains(&word.value)

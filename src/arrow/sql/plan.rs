@@ -127,7 +127,7 @@ fn plan(
     let physical = create_physical_expr(&logical, &schema, &ExecutionProps::new(), &context)
         .map_err(invalid)?;
     match physical.data_type(schema.as_arrow()).map_err(invalid)? {
-        nested if nested.is_nested() => Err(ExpressionError::Nested(nested)),
+        nested if nested.is_nested() => Err(ExpressionError::Nested),
         data_type => Ok((physical, data_type)),
     }
 }
