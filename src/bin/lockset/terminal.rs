@@ -5,8 +5,12 @@ use std::io::{self, Write};
 
 /// Writes one line to standard error. Unlike `eprintln!`, it does not panic if that is closed.
 pub fn say(message: impl Display) {
-    let line = format!("lockset: {}\n", printable(&message.to_string()));
-    let _ = io::stderr().write_all(line.as_bytes());
+    let _ = io::stderr().write_all(line(message).as_bytes());
+}
+
+/// A message as [`say`] writes it.
+pub fn line(message: impl Display) -> String {
+    format!("lockset: {}\n", printable(&message.to_string()))
 }
 
 /// Escapes whatever a terminal would act on, so that text from a file stays text.

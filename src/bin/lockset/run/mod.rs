@@ -1,18 +1,94 @@
 //! `lockset run`: a job for each record, in parallel, with each key's in order.
 
+mod budget;
+mod input;
+mod job;
+mod options;
+mod plan;
+mod printer;
+mod record;
+mod schedule;
+mod stop;
+mod summary;
+mod template;
+mod unfinished;
+mod worker;
+
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Options {
-    /// The program and its arguments
-    #[arg(last = true, required = true)]
-    command: Vec<String>,
+use anyhow::Result;
+use indicatif::ProgressBar;
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
+
+use self::input::Input;
+pub use self::options::Options;
+use self::printer::Printer;
+use self::schedule::Schedule;
+use self::stop::{Cause, Stage, Stop};
+use self::unfinished::Unfinished;
+use crate::TROUBLE;
+use crate::terminal::say;
+
+pub async fn run(options: Options) -> Result<ExitCode> {
+    allow_open_files(options.jobs());
+    let stop = Stop::new();
+    let bar = if options.quiet { ProgressBar::hidden() } else { ProgressBar::no_length() };
+    let printer = Printer::start(bar.clone(), stop.clone())?;
+    let announcer = printer.clone();
+    stop.on_signals(move || {
+        announcer.say("letting the running jobs finish; interrupt again to end them")
+    })?;
+    let mut unfinished = Unfinished::new(options.failed.as_deref())?;
+    let mut input = Input::start(&options, &stop, &printer);
+
+    let schedule = Schedule::new(&options, &printer, &stop);
+    let summary = schedule.run(&mut input, &mut unfinished, &bar).await;
+    let read = input.finish();
+    let saved = unfinished.finish(matches!(read, Ok(true)));
+    let did_workers_end_well = tokio::select! {
+        ended_well = schedule.workers.dismiss() => ended_well,
+        () = stop.reached(Stage::Ending) => false,
+    };
+    tokio::select! { () = printer.flush() => {}, () = stop.reached(Stage::Leaving) => {} }
+
+    let is_trouble = read.is_err() || saved.is_err();
+    let status = match stop.cause() {
+        _ if is_trouble => TROUBLE,
+        Some(Cause::Trouble(_)) => TROUBLE,
+        Some(Cause::Signal(signal)) => 128 + *signal as u8,
+        Some(Cause::OutputClosed) => 128 + Signal::PIPE.as_raw() as u8,
+        None => u8::from(summary.unfinished() > 0 || !did_workers_end_well),
+    };
+    let is_closed = matches!(stop.cause(), Some(Cause::OutputClosed));
+    let is_silent = is_closed || options.quiet && status == 0 || is_trouble && summary.total() == 0;
+    if !is_silent {
+        summary.lines().iter().for_each(say);
+    }
+    match saved {
+        Ok(Some(path))
+            if summary.unfinished() > 0
+                && !(is_closed && options.failed.as_ref() == Some(&path)) =>
+        {
+            say(format_args!("to finish, run the same command on {}", path.display()));
+        }
+        Ok(_) => {}
+        Err(error) => say(format_args!("{error:#}")),
+    }
+    if let Some(Cause::Trouble(trouble)) = stop.cause() {
+        say(trouble);
+    }
+    if !read? && !is_closed {
+        say(format_args!("the input was not read beyond record {}", summary.total()));
+    }
+    Ok(status.into())
 }
 
-pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
-    let mut command = tokio::process::Command::new(&options.command[0]);
-    let mut group = crate::group::Group::spawn(command.args(&options.command[1..]))?;
-    let status = group.leader.wait().await?;
-    group.release();
-    Ok(ExitCode::from(u8::from(!status.success())))
+/// Each job takes a few descriptors, and the usual soft limit of 1,024 would fail a high `-j`.
+fn allow_open_files(jobs: usize) {
+    let needed = (jobs as u64).saturating_mul(6).saturating_add(128);
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    if current.is_some_and(|current| current < needed) {
+        let current = Some(maximum.map_or(needed, |maximum| maximum.min(needed)));
+        let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
+    }
 }

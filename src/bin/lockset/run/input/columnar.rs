@@ -1,0 +1,63 @@
+//! Parquet and Arrow IPC.
+
+use std::fs::File;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use anyhow::{Context, Result};
+use arrow_array::{Array, RecordBatch, RecordBatchReader, StructArray};
+use arrow_ipc::reader::{FileReader, StreamReader};
+use arrow_json::writer::{EncoderOptions, make_encoder};
+use arrow_schema::Field;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+
+use super::encoders::Lossless;
+use super::{Bytes, Sink};
+use crate::run::record::Place;
+
+pub fn parquet(file: File, sink: &mut Sink) -> Result<()> {
+    let builder = ParquetRecordBatchReaderBuilder::try_new(file).context("damaged or cut short")?;
+    let rows = u64::try_from(builder.metadata().file_metadata().num_rows()).unwrap_or(0);
+    read(builder.build()?, sink, |sink, _| sink.extent.set(sink.extent.records.load(Relaxed), rows))
+}
+
+pub fn ipc_file(file: File, sink: &mut Sink) -> Result<()> {
+    let reader = FileReader::try_new_buffered(file, None).context("damaged or cut short")?;
+    let batches = reader.num_batches() as u64;
+    read(reader, sink, |sink, done| sink.extent.set(done, batches))
+}
+
+pub fn ipc_stream(bytes: Bytes, sink: &mut Sink) -> Result<()> {
+    read(StreamReader::try_new_buffered(bytes, None)?, sink, |_, _| {})
+}
+
+fn read(
+    batches: impl RecordBatchReader,
+    sink: &mut Sink,
+    after_batch: impl Fn(&Sink, u64),
+) -> Result<()> {
+    let names: Vec<_> = batches.schema().fields().iter().map(|f| f.name().clone()).collect();
+    sink.declare(&names)?;
+    for (done, batch) in (1..).zip(batches) {
+        let first = sink.extent.records.load(Relaxed) + 1;
+        push(batch.context(Place::Row(first))?, first, sink)?;
+        after_batch(sink, done);
+    }
+    Ok(())
+}
+
+fn push(batch: RecordBatch, first: u64, sink: &mut Sink) -> Result<()> {
+    let rows = StructArray::from(batch);
+    let field = Arc::new(Field::new("", rows.data_type().clone(), false));
+    let options = EncoderOptions::default()
+        .with_explicit_nulls(true)
+        .with_encoder_factory(Arc::new(Lossless));
+    let mut encoder = make_encoder(&field, &rows, &options).context(Place::Row(first))?;
+    let mut json = Vec::new();
+    for (index, row) in (0..rows.len()).zip(first..) {
+        json.clear();
+        encoder.encode(index, &mut json);
+        sink.push(Place::Row(row), &json)?;
+    }
+    Ok(())
+}

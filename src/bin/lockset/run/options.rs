@@ -1,0 +1,96 @@
+//! The arguments of `lockset run`.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use humantime::parse_duration;
+
+#[derive(Clone, clap::Args)]
+#[command(after_help = "\
+Examples:
+  lockset run payments.csv --key account_id -j 16 -- ./post.sh {account_id} {amount}
+  lockset run transfers.jsonl --key from_address --key to_address -j 16 -- ./transfer.sh
+  lockset run payments.parquet --key branch,account_id --worker -j 4 -- ./worker.py
+
+Exit status: 0 all succeeded, 1 some did not, 2 bad usage, input or output,
+128 + N stopped by signal N, 141 the output was closed.")]
+pub struct Options {
+    /// CSV, JSON Lines, Parquet or Arrow IPC, plain or gzipped; - is standard input
+    #[arg(default_value = "-")]
+    pub file: PathBuf,
+
+    /// A column to lock. `a,b` is one composite key; repeat the option to lock several keys
+    #[arg(short, long = "key", value_name = "COLUMNS", required = true)]
+    pub keys: Vec<String>,
+
+    /// How many jobs run at once [default: the number of cores]
+    #[arg(short, long, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+
+    /// Keep the processes alive: each takes a JSON line and answers with one line
+    #[arg(long)]
+    pub worker: bool,
+
+    /// Fail an attempt that takes longer than this, such as 30s, and end its process group
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    pub timeout: Option<Duration>,
+
+    /// The time between SIGTERM and SIGKILL
+    #[arg(long, value_name = "TIME", value_parser = parse_duration, default_value = "2s")]
+    pub kill_after: Duration,
+
+    /// How many more times to try a record that fails; its keys stay locked meanwhile
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub retries: usize,
+
+    /// The wait before the first retry, which doubles up to a minute
+    #[arg(long, value_name = "TIME", value_parser = parse_duration, default_value = "1s")]
+    pub retry_delay: Duration,
+
+    /// Run a key's later records even after one has failed
+    #[arg(long)]
+    pub keep_going: bool,
+
+    /// Where to save the records that did not succeed [default: a new temporary file]
+    #[arg(long, value_name = "FILE")]
+    pub failed: Option<PathBuf>,
+
+    /// The delimiter of a CSV file: one character, or `tab` [default: detected]
+    #[arg(short, long, value_name = "CHAR", value_parser = parse_delimiter)]
+    pub delimiter: Option<u8>,
+
+    /// The CSV file has no header: its columns are 1, 2, 3 and so on
+    #[arg(long)]
+    pub no_header: bool,
+
+    /// The size of the largest record, as read and as JSON, and of a worker's answer
+    #[arg(long, value_name = "BYTES", default_value_t = 16 << 20)]
+    pub max_record_bytes: usize,
+
+    /// Show no progress bar, and no summary unless something went wrong
+    #[arg(short, long)]
+    pub quiet: bool,
+
+    /// The program and its arguments, in which {column} is replaced by the record's value
+    #[arg(last = true, required = true, value_name = "COMMAND")]
+    pub command: Vec<String>,
+}
+
+impl Options {
+    pub fn jobs(&self) -> usize {
+        self.jobs.or_else(|| std::thread::available_parallelism().ok()).map_or(1, usize::from)
+    }
+
+    pub fn program(&self) -> &str {
+        &self.command[0]
+    }
+}
+
+fn parse_delimiter(text: &str) -> Result<u8, &'static str> {
+    match text.as_bytes() {
+        b"tab" | b"\\t" => Ok(b'\t'),
+        [byte] if !b"\"\r\n".contains(byte) => Ok(*byte),
+        _ => Err("expected `tab`, or one ASCII character other than a quote or a line end"),
+    }
+}

@@ -1,0 +1,119 @@
+//! Writing the jobs' output, each job's in one piece, on a thread so that timeouts stay on time.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, BufWriter, IsTerminal, Seek, Write};
+use std::os::fd::AsFd;
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+use indicatif::ProgressBar;
+use tempfile::SpooledTempFile;
+use tokio::sync::oneshot;
+
+use super::budget::{Budget, Charge, PAUSE};
+use super::stop::{Cause, Stop};
+use crate::terminal;
+
+const BACKLOG_BYTES: usize = 8 << 20;
+/// The time for which output gathers, so that a fast run makes few writes.
+const GATHERING: Duration = Duration::from_millis(2);
+
+pub enum Piece {
+    Out(Vec<u8>),
+    Err(Vec<u8>),
+    /// A job's standard output and standard error.
+    Job(SpooledTempFile, SpooledTempFile),
+    Flush(oneshot::Sender<()>),
+}
+
+#[derive(Clone)]
+pub struct Printer {
+    sender: mpsc::Sender<(Piece, Charge)>,
+    backlog: Budget,
+}
+
+impl Printer {
+    pub fn start(bar: ProgressBar, stop: Stop) -> io::Result<Self> {
+        let (sender, pieces) = mpsc::channel::<(Piece, Charge)>();
+        let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+        let shares_screen = stdout.is_terminal();
+        let mut stdout = BufWriter::with_capacity(64 << 10, stdout);
+        thread::spawn(move || {
+            let no_bar = ProgressBar::hidden();
+            while let Ok(first) = pieces.recv() {
+                let batch: Vec<_> = [first].into_iter().chain(pieces.try_iter()).collect();
+                let is_seen =
+                    shares_screen || batch.iter().any(|(piece, _)| !matches!(piece, Piece::Out(_)));
+                let write_all = || {
+                    for (piece, _charge) in batch {
+                        write(piece, &mut stdout, &stop);
+                    }
+                    check(stdout.flush(), &stop);
+                };
+                let covered = if is_seen { &bar } else { &no_bar };
+                covered.suspend(write_all);
+                thread::sleep(GATHERING);
+            }
+        });
+        Ok(Self { sender, backlog: Budget::new(BACKLOG_BYTES) })
+    }
+
+    /// Never waits, so that a job which has ended is always counted.
+    pub fn print(&self, piece: Piece, bytes: usize) {
+        let _ = self.sender.send((piece, self.backlog.charge(bytes)));
+    }
+
+    pub fn say(&self, message: impl Display) {
+        let line = terminal::line(message).into_bytes();
+        let bytes = line.len();
+        self.print(Piece::Err(line), bytes);
+    }
+
+    pub fn is_behind(&self) -> bool {
+        self.backlog.is_spent()
+    }
+
+    pub async fn caught_up(&self) {
+        while self.is_behind() {
+            tokio::time::sleep(PAUSE).await;
+        }
+    }
+
+    pub async fn flush(&self) {
+        let (done, flushed) = oneshot::channel();
+        self.print(Piece::Flush(done), 0);
+        let _ = flushed.await;
+    }
+}
+
+/// Standard output is flushed before standard error is written, as they may be one file.
+fn write(piece: Piece, stdout: &mut impl Write, stop: &Stop) {
+    let copy = |mut from: SpooledTempFile, to: &mut dyn Write| {
+        from.rewind().and_then(|()| io::copy(&mut from, to)).and_then(|_| to.flush())
+    };
+    match piece {
+        Piece::Out(bytes) => check(stdout.write_all(&bytes), stop),
+        Piece::Err(bytes) => {
+            check(stdout.flush(), stop);
+            let _ = io::stderr().write_all(&bytes);
+        }
+        Piece::Job(out, err) => {
+            check(copy(out, stdout), stop);
+            let _ = copy(err, &mut io::stderr());
+        }
+        Piece::Flush(done) => {
+            check(stdout.flush(), stop);
+            let _ = done.send(());
+        }
+    }
+}
+
+fn check(written: io::Result<()>, stop: &Stop) {
+    match written {
+        Ok(()) => {}
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => stop.drain(Cause::OutputClosed),
+        Err(error) => stop.drain(Cause::Trouble(format!("cannot write the output: {error}"))),
+    }
+}

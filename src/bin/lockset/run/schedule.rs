@@ -1,0 +1,186 @@
+//! Running the records through a Lock.
+
+use std::cell::{Cell, RefCell};
+use std::io::ErrorKind;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ahash::AHashSet;
+use futures::{StreamExt, stream};
+use indicatif::ProgressBar;
+use lockset::backon::ExponentialBuilder;
+use lockset::{Checkpoint, Error, LockSet, LockStreamExt, Metrics};
+use tokio::time::{Instant, MissedTickBehavior, interval_at};
+
+use super::Options;
+use super::input::Input;
+use super::job::{self, Failure};
+use super::printer::Printer;
+use super::record::{Key, Record};
+use super::stop::{Cause, Stage, Stop};
+use super::summary::{Limit, Summary};
+use super::unfinished::Unfinished;
+use super::worker::Workers;
+
+const TICK: Duration = Duration::from_millis(100);
+const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(60);
+
+pub struct Schedule<'a> {
+    options: &'a Options,
+    printer: &'a Printer,
+    stop: &'a Stop,
+    pub workers: Workers<'a>,
+    /// Keys with a record that failed or was held back.
+    broken: RefCell<AHashSet<Key>>,
+    running: Cell<usize>,
+}
+
+impl<'a> Schedule<'a> {
+    pub fn new(options: &'a Options, printer: &'a Printer, stop: &'a Stop) -> Self {
+        let workers = Workers::new(options, printer);
+        Self { options, printer, stop, workers, broken: RefCell::default(), running: Cell::new(0) }
+    }
+
+    /// Ends when each record of the input has succeeded or is in `unfinished`.
+    pub async fn run(
+        &self,
+        input: &mut Input,
+        unfinished: &mut Unfinished,
+        bar: &ProgressBar,
+    ) -> Summary {
+        let (options, jobs) = (self.options, self.options.jobs());
+        let mut summary = Summary::new();
+        let set = LockSet::<Key>::new("run");
+        let checkpoint = Checkpoint::for_unique_positions();
+        let delays = ExponentialBuilder::new()
+            .with_min_delay(options.retry_delay)
+            .with_max_delay(options.retry_delay.max(LONGEST_RETRY_DELAY))
+            .with_max_times(options.retries);
+        let mut outcomes = stream::poll_fn(|cx| input.records.poll_recv(cx))
+            .lock_all_by(&set, |record| record.keys.clone())
+            .drain_on(self.stop.reached(Stage::Drained), Duration::ZERO)
+            .try_process(
+                jobs,
+                |record, _| async move { self.attempt(&record).await.map(|()| record) },
+            )
+            .retry(delays, Failure::is_worth_retrying)
+            .checkpoint(&checkpoint, |record| record.number);
+        let mut ticks = interval_at(Instant::now() + TICK / 4, TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            tokio::select! {
+                biased;
+                _ = ticks.tick() => {
+                    if !unfinished.flush() {
+                        self.stop.drain(Cause::Trouble("no more jobs were started".into()));
+                    }
+                    if self.stop.cause().is_none() {
+                        summary.sample(self.limit(jobs, &set.metrics()));
+                    } else if self.running.get() == 0 {
+                        // Only records that are waiting to retry can be left.
+                        self.stop.advance(Stage::Drained);
+                    }
+                    if !bar.is_hidden() {
+                        summary.draw(bar, input.extent.expected(), self.running.get(), &set.report());
+                    }
+                }
+                outcome = outcomes.next() => match outcome {
+                    Some(outcome) => self.account(outcome, &mut summary, unfinished),
+                    None => break,
+                },
+            }
+            unfinished.write_through(checkpoint.position().unwrap_or(0));
+        }
+        drop(outcomes);
+        bar.finish_and_clear();
+        unfinished.write_through(u64::MAX);
+        while let Some(record) = input.records.recv().await {
+            summary.stopped += 1;
+            unfinished.add(record);
+            unfinished.write_through(u64::MAX);
+        }
+        summary
+    }
+
+    async fn attempt(&self, record: &Record) -> Result<(), Failure> {
+        if record.keys.iter().any(|key| self.broken.borrow().contains(key)) {
+            return Err(Failure::HeldBack);
+        }
+        let arguments =
+            record.arguments.as_ref().map_err(|why| Failure::Unusable(format!("{why:#}")))?;
+        self.printer.caught_up().await;
+        if self.stop.cause().is_some() {
+            return Err(Failure::Stopped);
+        }
+        self.running.set(self.running.get() + 1);
+        let outcome = if self.options.worker {
+            self.workers.run(&record.line).await
+        } else {
+            Box::pin(job::run(self.options, arguments, &record.line, self.printer)).await
+        };
+        self.running.set(self.running.get() - 1);
+        match outcome {
+            // No other record would fare better.
+            Err(Failure::Start(error))
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) =>
+            {
+                self.stop.drain(Cause::Trouble(format!(
+                    "cannot run {}: {error}",
+                    self.options.program()
+                )));
+                Err(Failure::Stopped)
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn account<I>(
+        &self,
+        outcome: Result<Arc<Record>, Error<Arc<Record>, I, Failure>>,
+        summary: &mut Summary,
+        unfinished: &mut Unfinished,
+    ) {
+        let (failure, record) = match outcome {
+            Ok(record) => {
+                summary.succeeded += 1;
+                return record.keys.iter().for_each(|key| summary.count(key));
+            }
+            Err(Error::Section { error, record }) => (error, record),
+            Err(other) => match other.into_record() {
+                Some(record) => (Failure::Stopped, record),
+                None => return,
+            },
+        };
+        match failure {
+            Failure::Stopped => summary.stopped += 1,
+            Failure::HeldBack => summary.held_back += 1,
+            _ => {
+                summary.failed += 1;
+                self.printer.say(format_args!("{} failed: {failure}", record.place));
+            }
+        }
+        // The record still holds its keys, so nothing on them can start before they are marked.
+        if !matches!(failure, Failure::Stopped) {
+            record.keys.iter().for_each(|key| summary.count(key));
+            if !self.options.keep_going {
+                self.broken.borrow_mut().extend(record.keys.iter().cloned());
+            }
+        }
+        unfinished.add(record.settle());
+    }
+
+    fn limit(&self, jobs: usize, metrics: &Metrics) -> Limit {
+        let running = self.running.get();
+        if self.printer.is_behind() {
+            Limit::Output
+        } else if running >= jobs {
+            Limit::Jobs
+        } else if running == 0 && metrics.held > 0 && self.options.retries > 0 {
+            Limit::Retries
+        } else if metrics.waiting > 0 {
+            Limit::KeyOrder
+        } else {
+            Limit::Input
+        }
+    }
+}

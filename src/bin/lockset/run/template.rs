@@ -1,0 +1,91 @@
+//! A job's arguments, with `{column}` in them.
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+
+use super::plan::no_such_column;
+use super::record::Fields;
+
+const SHELLS: [&str; 8] = ["sh", "ash", "bash", "dash", "fish", "ksh", "tcsh", "zsh"];
+
+enum Piece {
+    Text(String),
+    Column(String),
+}
+
+pub struct Template(Vec<Vec<Piece>>);
+
+impl Template {
+    /// `command` starts with the program, which is never filled in.
+    pub fn new(command: &[String], columns: &[String]) -> Result<Self> {
+        let arguments: Vec<_> =
+            command[1..].iter().map(|text| parse(text, columns)).collect::<Result<_>>()?;
+        if let Some(script) = shell_script(command)
+            && let Some(column) = arguments.get(script - 1).and_then(|pieces| named(pieces).next())
+        {
+            bail!(
+                "{{{column}}} is inside a shell script, which would run the value as code; \
+                 pass it as an argument: sh -c '... \"$1\"' sh {{{column}}}"
+            );
+        }
+        Ok(Self(arguments))
+    }
+
+    pub fn columns(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().flat_map(|pieces| named(pieces))
+    }
+
+    pub fn fill(&self, fields: &Fields) -> Result<Vec<String>> {
+        let fill = |pieces: &Vec<Piece>| {
+            let texts = pieces.iter().map(|piece| match piece {
+                Piece::Text(text) => Ok(text.into()),
+                Piece::Column(column) => fields.text(column),
+            });
+            texts.collect::<Result<String>>()
+        };
+        self.0.iter().map(fill).collect()
+    }
+}
+
+fn named(pieces: &[Piece]) -> impl Iterator<Item = &str> {
+    pieces.iter().filter_map(|piece| match piece {
+        Piece::Column(column) => Some(column.as_str()),
+        Piece::Text(_) => None,
+    })
+}
+
+/// The index of the script in a command such as `env bash -e -c SCRIPT`.
+fn shell_script(command: &[String]) -> Option<usize> {
+    let is_shell = |word: &String| SHELLS.iter().any(|shell| Path::new(word).ends_with(shell));
+    let is_dash_c =
+        |word: &str| word.starts_with('-') && !word.starts_with("--") && word.contains('c');
+    let shell = command.iter().position(is_shell)?;
+    let flag = (shell + 1..command.len()).find(|&at| is_dash_c(&command[at]))?;
+    (flag + 1..command.len()).find(|&at| !command[at].starts_with('-'))
+}
+
+/// Braces that hold no name stay, so that JSON, `awk` and `jq` arguments need no escapes.
+fn parse(mut rest: &str, columns: &[String]) -> Result<Vec<Piece>> {
+    let mut pieces = Vec::new();
+    while let Some((head, after)) = rest.split_once('}') {
+        let (before, name) = head.rsplit_once('{').unwrap_or((head, ""));
+        let is_column = columns.iter().any(|column| column == name);
+        let is_word = name.chars().all(|c| c.is_alphanumeric() || c == '_');
+        rest = after;
+        if name.is_empty() || before.ends_with('$') || !(is_column || is_word) {
+            pieces.push(Piece::Text(format!("{head}}}")));
+        } else if before.ends_with('{') && after.starts_with('}') {
+            pieces.push(Piece::Text(format!("{before}{name}")));
+        } else if is_column {
+            pieces.extend([Piece::Text(before.into()), Piece::Column(name.into())]);
+        } else {
+            bail!(
+                "{}; for the text {{{name}}}, write {{{{{name}}}}}",
+                no_such_column(name, columns)
+            );
+        }
+    }
+    pieces.push(Piece::Text(rest.into()));
+    Ok(pieces)
+}

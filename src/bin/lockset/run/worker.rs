@@ -1,0 +1,141 @@
+//! Long-lived processes that answer each line with a line.
+
+use std::cell::RefCell;
+use std::time::Duration;
+
+use futures::future::join_all;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
+
+use super::Options;
+use super::job::{Failure, spawn, within};
+use super::printer::{Piece, Printer};
+use crate::group::Group;
+
+/// How long to go on reading from a worker that has ended. A child of its may keep the pipe open.
+const LAST_WORDS: Duration = Duration::from_millis(100);
+const LONGEST_LOG_LINE: u64 = 1 << 20;
+
+pub struct Workers<'a> {
+    options: &'a Options,
+    printer: &'a Printer,
+    idle: RefCell<Vec<Box<Worker>>>,
+}
+
+struct Worker {
+    group: Group,
+    stdin: ChildStdin,
+    stdout: BufReader<ChildStdout>,
+    log: JoinHandle<()>,
+}
+
+impl<'a> Workers<'a> {
+    pub fn new(options: &'a Options, printer: &'a Printer) -> Self {
+        Self { options, printer, idle: RefCell::default() }
+    }
+
+    /// Gives the line to an idle worker or a new one. A worker that fails is not used again.
+    pub async fn run(&self, line: &str) -> Result<(), Failure> {
+        let idle = self.idle.borrow_mut().pop();
+        let mut worker = idle.map_or_else(|| self.hire(), Ok)?;
+        match within(self.options.timeout, worker.ask(line, self.options.max_record_bytes)).await {
+            Ok(Some(answer)) => {
+                let bytes = answer.len();
+                self.printer.print(Piece::Out(answer), bytes);
+                self.idle.borrow_mut().push(worker);
+                Ok(())
+            }
+            unanswered => {
+                let status = worker.group.end(self.options.kill_after).await;
+                let _ = timeout(LAST_WORDS, worker.log).await;
+                unanswered?;
+                Err(status.map_or_else(Failure::Io, Failure::WorkerDied))
+            }
+        }
+    }
+
+    /// Closes each worker's input and waits for it. Says whether they all ended well.
+    pub async fn dismiss(&self) -> bool {
+        let dismissals = self.idle.take().into_iter().map(|worker| self.dismiss_one(*worker));
+        let failures: Vec<_> =
+            join_all(dismissals).await.into_iter().filter_map(Result::err).collect();
+        for failure in &failures {
+            self.printer.say(format_args!("a worker failed after its last record: {failure}"));
+        }
+        failures.is_empty()
+    }
+
+    async fn dismiss_one(&self, worker: Worker) -> Result<(), Failure> {
+        let Worker { mut group, stdin, mut stdout, log } = worker;
+        drop(stdin);
+        let outcome = within(self.options.timeout, async {
+            // Output with no record to answer means that the answers were out of step.
+            let status = tokio::select! {
+                biased;
+                Ok(_) = stdout.read_u8() => return Err(Failure::BadAnswer("was more than one line")),
+                status = group.leader.wait() => status.map_err(Failure::Io)?,
+            };
+            if status.success() { Ok(()) } else { Err(Failure::Exited(status)) }
+        })
+        .await;
+        match outcome {
+            Ok(()) => group.release(),
+            Err(_) => drop(group.end(self.options.kill_after).await),
+        }
+        let _ = timeout(LAST_WORDS, log).await;
+        outcome
+    }
+
+    fn hire(&self) -> Result<Box<Worker>, Failure> {
+        let (group, (stdin, stdout, stderr)) =
+            spawn(self.options.program(), &self.options.command[1..])?;
+        let log = tokio::spawn(pass_on_lines(stderr, self.printer.clone()));
+        Ok(Box::new(Worker { group, stdin, stdout: BufReader::new(stdout), log }))
+    }
+}
+
+impl Worker {
+    /// The answer, or `None` if the worker has gone.
+    async fn ask(&mut self, line: &str, limit: usize) -> Result<Option<Vec<u8>>, Failure> {
+        let mut answer = Vec::new();
+        let mut stdout = (&mut self.stdout).take((limit as u64).saturating_add(1));
+        // Both at once, since a worker may begin its answer before it has read a long record.
+        let exchange = async {
+            tokio::try_join!(self.stdin.write_all(line.as_bytes()), async {
+                stdout.read_until(b'\n', &mut answer).await?;
+                if answer.ends_with(b"\n") {
+                    Ok(())
+                } else {
+                    Err(std::io::ErrorKind::UnexpectedEof.into())
+                }
+            })
+        };
+        let death = async {
+            let _ = self.group.leader.wait().await;
+            sleep(LAST_WORDS).await;
+        };
+        let is_answered =
+            tokio::select! { biased; both = exchange => both.is_ok(), () = death => false };
+        if !is_answered && answer.len() > limit {
+            Err(Failure::BadAnswer("was larger than --max-record-bytes"))
+        } else if !self.stdout.buffer().is_empty() {
+            Err(Failure::BadAnswer("was more than one line"))
+        } else {
+            Ok(is_answered.then_some(answer))
+        }
+    }
+}
+
+async fn pass_on_lines(stderr: ChildStderr, printer: Printer) {
+    let mut stderr = BufReader::new(stderr);
+    loop {
+        let mut line = Vec::new();
+        match (&mut stderr).take(LONGEST_LOG_LINE).read_until(b'\n', &mut line).await {
+            Ok(0) | Err(_) => return,
+            Ok(bytes) => printer.print(Piece::Err(line), bytes),
+        }
+        printer.caught_up().await;
+    }
+}
