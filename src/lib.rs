@@ -5,6 +5,8 @@
 pub mod arrow;
 mod metrics;
 mod set;
+#[cfg(feature = "_store")]
+pub mod store;
 pub mod stream;
 mod table;
 

@@ -35,6 +35,8 @@ pub struct Batches<S: TryStream> {
     claims: Vec<Claim<RowKey>>,
     /// Room to work in, kept between batches.
     rows: Vec<RowRef>,
+    /// How many of the port's unclaimed grants, from the first, have been sorted.
+    sorted_grants: usize,
     jobs: VecDeque<Job<RecordBatch, Vec<HoldId>>>,
     refusals: VecDeque<(RecordBatch, Result<Reason, KeyError>, Ticket)>,
 }
@@ -72,9 +74,15 @@ impl<S: TryStream<Ok = RecordBatch>> Batches<S> {
             arrival: None,
             claims: Vec::new(),
             rows: Vec::new(),
+            sorted_grants: 0,
             jobs: VecDeque::new(),
             refusals: VecDeque::new(),
         }
+    }
+
+    #[cfg(feature = "_store")]
+    pub(crate) fn key_schema(&self) -> arrow_schema::SchemaRef {
+        self.key.set.schema.clone()
     }
 
     /// Whether outputs are in input order. An output comes at its first row's turn, so its rows
@@ -306,19 +314,22 @@ impl<S: TryStream<Ok = RecordBatch>> Feed for Batches<S> {
 
     fn exchange(&mut self, jobs: usize) {
         let is_ordered = self.is_ordered();
+        let is_direct = !is_ordered && self.chunk_limit == 1 && !self.gate.is_remote();
         let mut arrival = self.arrival.take();
         let mut lengths = smallvec::SmallVec::<[usize; 4]>::new();
         self.gate.visit(|table, desk| {
             let mut room = jobs;
             if let Some(arrival) = &mut arrival {
-                arrival.request(
-                    table,
-                    desk,
-                    &mut self.segments,
-                    &mut self.claims,
-                    !is_ordered && self.chunk_limit == 1,
-                );
+                arrival.request(table, desk, &mut self.segments, &mut self.claims, is_direct);
                 room -= usize::from(!arrival.holds.is_empty());
+            }
+            // Rows that can share a batch are brought together, once for each lot of grants.
+            if room > 0 && self.sorted_grants == 0 && (is_ordered || self.segments.is_mixed()) {
+                self.sorted_grants = table.sort_grants(desk.port, |slot| {
+                    let sequence =
+                        desk.tracking.as_ref().map(|tracking| tracking.origin(slot).sequence);
+                    (self.segments.family(desk.buffer[slot].record), sequence)
+                });
             }
             let batches = std::iter::repeat_with(|| {
                 claim_batch(table, desk, &self.segments, self.chunk_limit, is_ordered)
@@ -342,6 +353,8 @@ impl<S: TryStream<Ok = RecordBatch>> Feed for Batches<S> {
                 }
             }
         }
+        self.sorted_grants =
+            self.sorted_grants.saturating_sub(lengths.iter().sum()).min(self.gate.backlog);
         lengths.into_iter().for_each(|length| self.gather(length));
         self.tidy();
     }
@@ -371,6 +384,7 @@ impl<S: TryStream<Ok = RecordBatch>> Pairable for Batches<S> {
     type Locked = LockedBatch;
 
     fn lock(&self, job: Job<RecordBatch, Vec<HoldId>>) -> LockedBatch {
-        LockedBatch::new(job.work, self.gate.set.clone(), job.holds)
+        let tokens = self.gate.remote_tokens(&job.holds);
+        LockedBatch::new(job.work, self.gate.set.clone(), job.holds, tokens)
     }
 }

@@ -185,8 +185,8 @@ impl<'a, I: Iterator<Item = &'a mut RowKey>> Rows<I> {
     }
 }
 
-/// The value of each field of a key, as Arrow displays it, or `None` for null.
-pub(super) fn decode(fields: &Fields, key: &RowKey) -> Vec<Option<String>> {
+/// What `read` makes of the bytes of each field of a key, or `None` for null.
+fn split<T>(fields: &Fields, key: &RowKey, read: impl Fn(&DataType, &[u8]) -> T) -> Vec<Option<T>> {
     let bytes = key.to_vec();
     let mut rest = &bytes[..];
     let mut take =
@@ -209,9 +209,16 @@ pub(super) fn decode(fields: &Fields, key: &RowKey) -> Vec<Option<String>> {
             }
             other => other.primitive_width(),
         };
-        let bytes = take(width);
+        values.push(Some(read(data_type, take(width))));
+    }
+    values
+}
+
+/// The value of each field of a key, as Arrow displays it, or `None` for null.
+pub(super) fn decode(fields: &Fields, key: &RowKey) -> Vec<Option<String>> {
+    split(fields, key, |data_type, bytes| {
         let hex = || bytes.iter().map(|byte| format!("{byte:02x}")).collect();
-        values.push(Some(match data_type {
+        match data_type {
             DataType::Utf8 => String::from_utf8_lossy(bytes).into_owned(),
             DataType::Binary | DataType::FixedSizeBinary(_) => hex(),
             // A date or time that is beyond the calendar is shown as its number.
@@ -219,9 +226,38 @@ pub(super) fn decode(fields: &Fields, key: &RowKey) -> Vec<Option<String>> {
                 .or_else(|| display(&DataType::Int64, bytes))
                 .or_else(|| display(&DataType::Int32, bytes))
                 .unwrap_or_else(hex),
-        }));
+        }
+    })
+}
+
+/// Writes a key's name for a store, which must never change and so owes nothing to Arrow's display.
+#[cfg(feature = "_store")]
+pub(crate) fn write_key(
+    schema: &arrow_schema::Schema,
+    key: &RowKey,
+    name: &mut crate::store::KeyWriter,
+) {
+    use crate::store::StoreKey;
+
+    for value in split(schema.fields(), key, |data_type, bytes| (data_type.clone(), bytes.to_vec()))
+    {
+        let Some((data_type, bytes)) = value else {
+            None::<bool>.write(name);
+            continue;
+        };
+        let widen = |fill: u8| {
+            i128::from_le_bytes(std::array::from_fn(|at| bytes.get(at).copied().unwrap_or(fill)))
+        };
+        match data_type {
+            DataType::Utf8 => String::from_utf8_lossy(&bytes).write(name),
+            DataType::Boolean => (bytes != [0]).write(name),
+            signed if signed.is_signed_integer() && bytes.last() >= Some(&0x80) => {
+                widen(0xff).write(name)
+            }
+            integer if integer.is_integer() => widen(0).write(name),
+            _ => bytes.write(name),
+        }
     }
-    values
 }
 
 fn display(data_type: &DataType, bytes: &[u8]) -> Option<String> {

@@ -21,11 +21,18 @@ pub struct LockedBatch {
     batch: RecordBatch,
     /// One for each row, in order.
     keys: HeldKeys<RowKey>,
+    /// Those of a store, in place of the holds' own.
+    tokens: Option<Box<[u64]>>,
 }
 
 impl LockedBatch {
-    pub(super) fn new(batch: RecordBatch, set: LockSet<RowKey>, ids: Vec<HoldId>) -> Self {
-        Self { batch, keys: HeldKeys { set, ids } }
+    pub(super) fn new(
+        batch: RecordBatch,
+        set: LockSet<RowKey>,
+        ids: Vec<HoldId>,
+        tokens: Option<Vec<u64>>,
+    ) -> Self {
+        Self { batch, keys: HeldKeys { set, ids }, tokens: tokens.map(Vec::into) }
     }
 
     /// Frees every row's keys, and returns the rows.
@@ -38,7 +45,7 @@ impl LockedBatch {
     /// [`unlock_rows`](Self::unlock_rows) and [`detach`](Self::detach) pair rows with holds by
     /// position, so for them the rows must stay as many and in the same order.
     pub fn with_batch(self, batch: RecordBatch) -> Self {
-        Self { batch, keys: self.keys }
+        Self { batch, ..self }
     }
 
     /// Frees the rows where `mask` is true and returns them. The rest stay here, locked.
@@ -54,6 +61,9 @@ impl LockedBatch {
             .map_or_else(|| mask.values().clone(), |nulls| mask.values() & nulls.inner());
         let unlocked = select::filter(&self.batch, &picked)?;
         self.batch = select::filter(&self.batch, &!&picked)?;
+        if let Some(tokens) = &mut self.tokens {
+            *tokens = (!&picked).set_indices().map(|row| tokens[row]).collect();
+        }
         let mut picked = picked.iter();
         let ids = self.keys.ids.extract_if(.., |_| picked.next() == Some(true)).collect();
         drop(HeldKeys { set: self.keys.set.clone(), ids });
@@ -80,7 +90,11 @@ impl LockedBatch {
 
     /// Each row's [fencing token](crate::Guard::token).
     pub fn tokens(&self) -> UInt64Array {
-        UInt64Array::from_iter_values(self.keys.ids.iter().map(|hold| hold.token))
+        self.tokens
+            .as_deref()
+            .map(Vec::from)
+            .unwrap_or_else(|| self.keys.ids.iter().map(|hold| hold.token).collect())
+            .into()
     }
 
     /// Starts every row's lease again, from now.

@@ -43,6 +43,8 @@ mod sql;
 mod unlock_by;
 
 pub use batches::Batches;
+#[cfg(feature = "_store")]
+pub(crate) use encoding::write_key;
 pub use error::KeyError;
 pub use ext::BatchStreamExt;
 pub use key::BatchKey;

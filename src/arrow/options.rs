@@ -56,7 +56,7 @@ impl<S: TryStream<Ok = RecordBatch>, X: Section<RecordBatch>> Process<Batches<S>
         checkpoint: &Checkpoint,
         position: impl FnMut(&RecordBatch, usize) -> u64 + Send + 'static,
     ) -> Self {
-        self.feed.gate.track().checkpoint = Some(checkpoint.clone());
+        self.feed.gate.track().checkpoint = Some(checkpoint.attach());
         self.feed.position = Some(Box::new(position));
         self
     }

@@ -30,6 +30,7 @@ impl Display for Place {
         f.write_str(match self {
             Self::Granted => "granted, and waiting inside its Lock",
             Self::Unpolled => "granted inside an operator that nobody polls",
+            Self::AtStore => "waiting for the store",
             Self::Downstream => "downstream of its Lock",
             Self::Detached => "detached and awaiting an Unlock",
             Self::Running => "in a running section",
@@ -85,6 +86,9 @@ impl<K> Verdict<K> {
                 }
                 Place::Unpolled => {
                     "keep polling the operator: do not await its keys in the loop that consumes it"
+                }
+                Place::AtStore => {
+                    "another process holds the key, or the store is down: see `Store::check`"
                 }
                 Place::Downstream => {
                     "look for an operator before the Unlock that gathers records, such as `chunks` or `collect`"

@@ -90,7 +90,7 @@ impl History {
     ) -> Holder<D> {
         Holder {
             key: show(table.key(hold.entry)),
-            token: hold.id.token,
+            token: table.fencing_token(hold.id),
             lock: table.meters()[hold.meter.index()].name.to_string(),
             owner: table.port(hold.port).terms.owner.as_deref().map(str::to_owned),
             place: hold.place,

@@ -19,6 +19,8 @@ const SPENT: u64 = 0;
 pub struct Guard<'a, K> {
     set: Cow<'a, LockSet<K>>,
     hold: HoldId,
+    /// The hold's own, unless its Lock is on a store.
+    token: u64,
 }
 
 /// A [`Guard`] that keeps its set alive, so that it can be stored or moved to another task.
@@ -39,7 +41,13 @@ impl std::error::Error for Lost {}
 impl<'a, K> Guard<'a, K> {
     #[inline]
     pub(crate) fn new(set: Cow<'a, LockSet<K>>, hold: HoldId) -> Self {
-        Self { set, hold }
+        Self { set, hold, token: hold.token }
+    }
+
+    #[inline]
+    pub(crate) fn with_token(mut self, token: u64) -> Self {
+        self.token = token;
+        self
     }
 
     #[inline]
@@ -52,7 +60,7 @@ impl<'a, K> Guard<'a, K> {
     /// from a holder that has lost its key without knowing.
     #[inline]
     pub fn token(&self) -> u64 {
-        self.hold.token
+        self.token
     }
 
     /// Frees the keys, as dropping does. Returns false, and frees nothing, if they had been lost.
@@ -67,12 +75,12 @@ impl<'a, K> Guard<'a, K> {
     pub fn detach(mut self) -> u64 {
         let hold = self.spend();
         self.set.visit().detach(hold);
-        hold.token
+        self.token
     }
 
     /// The same hold in a guard that does not borrow the set.
     pub fn into_owned(mut self) -> OwnedGuard<K> {
-        Guard::new(Cow::Owned(LockSet::clone(&self.set)), self.spend())
+        Guard::new(Cow::Owned(LockSet::clone(&self.set)), self.spend()).with_token(self.token)
     }
 
     /// Starts the lease again, from now. Without a lease it only checks the hold.

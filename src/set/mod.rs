@@ -40,7 +40,8 @@ impl<K: Hash + Eq + Send + 'static> Key for K {}
 ///
 /// Clones share the set. Any number of [Locks](crate::LockStreamExt), over different record types
 /// and on different threads, can use it beside any number of guards. A key that nobody holds or
-/// waits for takes no memory.
+/// waits for takes no room. Like a `HashMap`, a set keeps the room that its busiest moment needed,
+/// and gives it back when it is next empty.
 ///
 /// ```
 /// use lockset::LockSet;
@@ -189,6 +190,21 @@ impl<K> LockSet<K> {
     #[inline]
     pub(crate) fn visit(&self) -> Visit<'_, K> {
         self.shared.visit()
+    }
+}
+
+/// A set that is not kept alive.
+#[cfg(feature = "_store")]
+pub(crate) struct WeakSet<K>(Weak<Shared<K>>);
+
+#[cfg(feature = "_store")]
+impl<K> WeakSet<K> {
+    pub fn new(set: &LockSet<K>) -> Self {
+        Self(Arc::downgrade(&set.shared))
+    }
+
+    pub fn upgrade(&self) -> Option<LockSet<K>> {
+        self.0.upgrade().map(|shared| LockSet { shared })
     }
 }
 

@@ -59,10 +59,15 @@ pub(crate) struct Listener {
 }
 
 impl Listener {
+    #[inline]
+    pub fn has_reasons(&self) -> bool {
+        self.signal.state.load(Ordering::Acquire) & !AWAKE != 0
+    }
+
     /// The reasons raised since the last call.
     #[inline]
     pub fn take(&self) -> u64 {
-        if self.signal.state.load(Ordering::Acquire) & !AWAKE == 0 {
+        if !self.has_reasons() {
             return 0;
         }
         self.signal.state.swap(AWAKE, Ordering::AcqRel) & !AWAKE

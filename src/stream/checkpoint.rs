@@ -8,6 +8,7 @@ use crate::set::sync::Mutex;
 
 /// The highest position in a source with nothing unfinished at or before it: the place to resume
 /// after. Give it to one [`process`](crate::Process) with `checkpoint`, and read it from anywhere.
+/// Giving it to a second panics, since the first's unfinished records would hold it back for ever.
 ///
 /// A record is finished when its output has been yielded or, if it was handed back, when it has
 /// been [settled](crate::HandedBack::settle). Only unfinished records take memory.
@@ -40,6 +41,7 @@ struct Progress {
     highest: Option<u64>,
     before_highest: Option<u64>,
     is_unique: bool,
+    is_attached: bool,
     input_ended: bool,
     /// The lowest position that will never be settled.
     abandoned: Option<u64>,
@@ -54,7 +56,8 @@ struct Unfinished {
 impl Checkpoint {
     /// A checkpoint for positions that may skip or repeat, as the changes of one transaction share
     /// a log position. Another record at the latest position could be on its way, so that position
-    /// is reported only once a higher one has been read, or the input has ended.
+    /// is reported only once a higher one has been read, or the input has ended without an
+    /// error. `take_until` looks like an end, so stop early with [`drain_on`](crate::Lock::drain_on).
     pub fn new() -> Self {
         Self::default()
     }
@@ -74,6 +77,14 @@ impl Checkpoint {
             None if progress.is_unique || progress.input_ended => progress.highest,
             None => progress.before_highest,
         }
+    }
+
+    /// A handle for the one `process` that this follows.
+    #[track_caller]
+    pub(crate) fn attach(&self) -> Self {
+        let was_attached = std::mem::replace(&mut self.progress.lock().is_attached, true);
+        assert!(!was_attached, "a Checkpoint follows one `process`: make a new one for each");
+        self.clone()
     }
 
     pub(crate) fn begin(&self, position: u64) {

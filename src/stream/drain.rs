@@ -1,7 +1,8 @@
 //! The stages of a drain.
 
-use std::pin::Pin;
-use std::task::Context;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures::future::BoxFuture;
@@ -14,8 +15,13 @@ pub(super) enum Drain {
 }
 
 impl Drain {
-    /// Says whether the deadline has passed.
+    /// Says whether the deadline has passed, even if the sections have spent the task's budget.
     pub fn poll(&mut self, cx: &mut Context<'_>) -> bool {
+        let is_over = poll_fn(|cx| Poll::Ready(self.advance(cx)));
+        pin!(tokio::task::unconstrained(is_over)).poll(cx) == Poll::Ready(true)
+    }
+
+    fn advance(&mut self, cx: &mut Context<'_>) -> bool {
         if let Self::Armed(signal, grace) = self
             && signal.as_mut().poll(cx).is_ready()
         {

@@ -29,6 +29,9 @@ pub enum Error<T, I = Infallible, S = Infallible> {
         /// The record, still holding its keys.
         record: HandedBack<T>,
     },
+    /// The Lock's store is unavailable. No record comes with it, and none is lost: poll on.
+    #[cfg(feature = "_store")]
+    Store(crate::store::StoreError),
     /// No key could be computed for these rows.
     #[cfg(feature = "arrow")]
     Key {
@@ -98,10 +101,12 @@ impl<T, I, S> Error<T, I, S> {
         }
     }
 
-    /// The record, unless this is an error from the input.
+    /// The record, unless this is an error from the input or a store.
     pub fn into_record(self) -> Option<HandedBack<T>> {
         match self {
             Self::Input(_) => None,
+            #[cfg(feature = "_store")]
+            Self::Store(_) => None,
             Self::Lock { record, .. } | Self::Section { record, .. } => Some(record),
             #[cfg(feature = "arrow")]
             Self::Key { record, .. } => Some(record),
@@ -111,6 +116,8 @@ impl<T, I, S> Error<T, I, S> {
     pub(super) fn attach(&mut self, receipt: Receipt) {
         let record = match self {
             Self::Input(_) => return,
+            #[cfg(feature = "_store")]
+            Self::Store(_) => return,
             Self::Lock { record, .. } | Self::Section { record, .. } => record,
             #[cfg(feature = "arrow")]
             Self::Key { record, .. } => record,
@@ -143,6 +150,8 @@ impl<T, I: fmt::Debug, S: fmt::Debug> fmt::Debug for Error<T, I, S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (variant, cause): (_, &dyn fmt::Debug) = match self {
             Self::Input(error) => ("Input", error),
+            #[cfg(feature = "_store")]
+            Self::Store(error) => ("Store", error),
             Self::Lock { reason, .. } => ("Lock", reason),
             Self::Section { error, .. } => ("Section", error),
             #[cfg(feature = "arrow")]
@@ -156,6 +165,8 @@ impl<T, I: fmt::Display, S: fmt::Display> fmt::Display for Error<T, I, S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Input(error) => write!(f, "the input failed: {error}"),
+            #[cfg(feature = "_store")]
+            Self::Store(error) => write!(f, "{error}"),
             Self::Lock { reason, .. } => write!(f, "a record was handed back: {reason}"),
             Self::Section { error, .. } => write!(f, "a section failed: {error}"),
             #[cfg(feature = "arrow")]

@@ -6,6 +6,7 @@ use std::panic::Location;
 use std::task::{Context, Poll, Waker};
 
 use super::drain::Drain;
+use super::link::Link;
 use super::tracking::{Ticket, Tracking};
 use crate::set::{Listener, MAIL};
 use crate::table::{
@@ -58,13 +59,17 @@ pub struct Gate<K, P> {
     pub(super) terms: Terms,
     pub(super) drain: Option<Box<Drain>>,
     pub(super) listener: Listener,
+    pub(super) link: Option<Box<dyn Link<K>>>,
+    /// The port's grants that awaited the store, at the last visit.
+    pub(super) unconfirmed: usize,
     is_started: bool,
     /// A visit ended in a panic, and left records that the table has not answered.
     is_torn: bool,
     intake: Intake,
+    is_after_error: bool,
     has_mail: bool,
     /// The port's unclaimed grants, and its holds, at the last visit.
-    backlog: usize,
+    pub(crate) backlog: usize,
     held: usize,
     fuel: usize,
 }
@@ -94,9 +99,12 @@ impl<K: Key, P> Gate<K, P> {
             },
             drain: None,
             listener: Listener::default(),
+            link: None,
+            unconfirmed: 0,
             is_started: false,
             is_torn: false,
             intake: Intake::Open,
+            is_after_error: false,
             has_mail: false,
             backlog: 0,
             held: 0,
@@ -140,7 +148,7 @@ impl<K: Key, P> Gate<K, P> {
         (self.is_started, self.desk.hands_back) = (true, hands_back);
     }
 
-    fn is_process(&self) -> bool {
+    pub(super) fn is_process(&self) -> bool {
         self.terms.role != Role::Pair
     }
 
@@ -150,8 +158,10 @@ impl<K: Key, P> Gate<K, P> {
         if self.intake != Intake::Open {
             return 0;
         }
-        let mut room =
-            jobs.saturating_sub(self.backlog).min(self.terms.max_held.saturating_sub(self.held));
+        let mut room = self
+            .jobs_not_asked_for(jobs)
+            .saturating_sub(self.backlog)
+            .min(self.terms.max_held.saturating_sub(self.held));
         if !self.terms.refuse_when_full {
             let slots = self.terms.max_waiting.saturating_sub(self.desk.buffer.len());
             room = if self.bytes.is_full() { 0 } else { room.min(slots) };
@@ -173,12 +183,19 @@ impl<K: Key, P> Gate<K, P> {
         error: &mut Option<E>,
     ) -> Option<T> {
         match polled {
-            Poll::Ready(Some(Ok(record))) => return Some(record),
-            Poll::Ready(Some(Err(cause))) => (self.intake, *error) = (Intake::AtError, Some(cause)),
+            Poll::Ready(Some(Ok(record))) => {
+                self.is_after_error = false;
+                return Some(record);
+            }
+            Poll::Ready(Some(Err(cause))) => {
+                (self.intake, *error, self.is_after_error) = (Intake::AtError, Some(cause), true)
+            }
             Poll::Ready(None) => {
                 self.intake = Intake::Closed;
+                // An input that ends on an error may have ended in the middle of a position.
                 if let Some(checkpoint) =
                     self.desk.tracking.as_ref().and_then(|tracking| tracking.checkpoint.as_ref())
+                    && !self.is_after_error
                 {
                     checkpoint.end_input();
                 }
@@ -213,10 +230,14 @@ impl<K: Key, P> Gate<K, P> {
             self.finished.clear();
         }
         work(table, &mut self.desk);
+        if let Some(link) = &mut self.link {
+            link.ask(table, port);
+            self.unconfirmed = table.port(port).unconfirmed();
+        }
         self.desk.collect_notices(table);
 
         let state = table.port(port);
-        (self.backlog, self.held) = (state.buffered() - state.waiting, state.held);
+        (self.backlog, self.held) = (state.backlog(), state.held);
         let is_full = state.buffered() >= self.terms.max_waiting || self.bytes.is_full();
         let stop = match self.intake {
             Intake::Open if is_full && !self.terms.refuse_when_full => Some(Stop::BufferFull),
@@ -224,8 +245,13 @@ impl<K: Key, P> Gate<K, P> {
             _ => None,
         };
         table.set_stop(port, stop);
-        *table.bell(port) = bell.or_else(|| Some(Waker::from(self.listener.signal.clone())));
+        *table.bell(port) = bell.or_else(|| Some(self.bell()));
         (self.has_mail, self.is_torn) = (false, was_torn);
+    }
+
+    /// A waker that brings the operator to the table.
+    pub(crate) fn bell(&self) -> Waker {
+        self.listener.signal.clone().into()
     }
 
     /// Takes note of the table's bell, and returns the other reasons for the wake-up.
@@ -234,6 +260,12 @@ impl<K: Key, P> Gate<K, P> {
         let reasons = self.listener.take();
         self.has_mail |= reasons & MAIL != 0;
         reasons & !MAIL
+    }
+
+    /// Whether a section has been woken, the table has rung, or a drain may have moved on.
+    #[inline]
+    pub(super) fn needs_tending(&self) -> bool {
+        self.listener.has_reasons() || self.drain.is_some()
     }
 
     /// Whether the table has something for an operator with room for `jobs` jobs.
@@ -251,6 +283,10 @@ impl<K: Key, P> Gate<K, P> {
         self.fuel = FUEL;
         cx.waker().wake_by_ref();
         false
+    }
+
+    pub(super) fn has_just_yielded(&self) -> bool {
+        self.fuel == FUEL
     }
 
     pub(super) fn can_go_on(&self) -> bool {
@@ -293,6 +329,7 @@ impl<K: Key, P> Gate<K, P> {
     /// Refuses everything that is in the buffer, in the order of its arrival.
     pub(super) fn evict(&mut self) {
         self.visit(|table, desk| {
+            table.recall(desk.port);
             desk.collect_notices(table);
             desk.claim_posted(table, usize::MAX);
             desk.forget_answered();

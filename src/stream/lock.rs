@@ -74,6 +74,12 @@ impl<F: Pairable, M: Mode> Stream for Lock<F, M> {
                 continue;
             }
             gate.listen();
+            #[cfg(feature = "_store")]
+            if M::HANDS_BACK
+                && let Some(error) = gate.take_store_error()
+            {
+                return Poll::Ready(Some(M::item(Err(Error::Store(error)))));
+            }
             match if gate.has_news(1) { Some(feed.exchange_job()) } else { feed.read_job(cx) } {
                 Some(Some(job)) => return Poll::Ready(Some(M::item(Ok(feed.lock(job))))),
                 Some(None) => continue,

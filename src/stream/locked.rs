@@ -43,8 +43,8 @@ pub struct Locked<T, K: 'static> {
 
 impl<T, K> Locked<T, K> {
     #[inline]
-    pub(super) fn new(record: T, set: LockSet<K>, hold: HoldId) -> Self {
-        Self { record, guard: Guard::new(Cow::Owned(set), hold) }
+    pub(super) fn new(record: T, set: LockSet<K>, hold: HoldId, token: u64) -> Self {
+        Self { record, guard: Guard::new(Cow::Owned(set), hold).with_token(token) }
     }
 
     /// Frees the keys, and returns the record.

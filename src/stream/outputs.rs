@@ -54,6 +54,12 @@ impl<T> Outputs<T> {
         self.unlocked = self.queue.len();
     }
 
+    /// Whether `next` may have something.
+    #[inline]
+    pub fn has_published(&self) -> bool {
+        self.unlocked > 0 || self.window.as_ref().is_some_and(|window| !window.turns.is_empty())
+    }
+
     #[inline]
     pub fn has_unpublished(&self) -> bool {
         self.unlocked < self.queue.len()

@@ -187,11 +187,12 @@ impl<I: Input, K: Key, F: Keys<I::Record, K>> Feed for Records<I, K, F> {
 
     #[inline]
     fn exchange(&mut self, jobs: usize) {
+        let room = if self.gate.is_remote() { 0 } else { jobs };
         self.gate.visit(|table, desk| {
             // A busy key's next record bounds the whole run, so it goes before new ones.
             desk.claim_posted(table, jobs);
             if !self.staged.records.is_empty() {
-                self.staged.request(table, desk, jobs);
+                self.staged.request(table, desk, room);
             }
         });
     }
@@ -225,6 +226,9 @@ impl<I: Input, K: Key, F: Keys<I::Record, K>> Pairable for Records<I, K, F> {
     /// released meanwhile, so that no free key is left with a record that nobody has asked for.
     #[inline(always)]
     fn read_job(&mut self, cx: &mut Context<'_>) -> Option<Option<Job<I::Record, [HoldId; 1]>>> {
+        if self.gate.is_remote() {
+            return self.read(cx, 1).then(|| self.exchange_job());
+        }
         if self.gate.room_to_read(1) == 0 {
             return None;
         }
@@ -250,7 +254,7 @@ impl<I: Input, K: Key, F: Keys<I::Record, K>> Pairable for Records<I, K, F> {
 
     #[inline]
     fn lock(&self, job: Job<I::Record, [HoldId; 1]>) -> Self::Locked {
-        Locked::new(job.work, self.gate.set.clone(), job.holds[0])
+        Locked::new(job.work, self.gate.set.clone(), job.holds[0], self.gate.token(&job.holds))
     }
 }
 

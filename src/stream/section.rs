@@ -15,18 +15,19 @@ use crate::{Key, LockSet, Lost};
 pub struct Attempt {
     set: Arc<dyn Renew>,
     holds: SmallVec<[HoldId; 1]>,
+    token: u64,
     number: u32,
 }
 
 impl Attempt {
-    pub(super) fn new<K: Key>(set: &LockSet<K>, holds: &[HoldId], number: u32) -> Self {
-        Self { set: set.renewer(), holds: SmallVec::from_slice(holds), number }
+    pub(super) fn new<K: Key>(set: &LockSet<K>, holds: &[HoldId], token: u64, number: u32) -> Self {
+        Self { set: set.renewer(), holds: SmallVec::from_slice(holds), token, number }
     }
 
     /// The [fencing token](crate::Guard::token), which is the same for each attempt at a record.
     /// For a chunk or batch it is one token that is good for all its keys.
     pub fn token(&self) -> u64 {
-        self.holds.iter().map(|hold| hold.token).max().unwrap_or_default()
+        self.token
     }
 
     /// Which attempt this is, counting from 1.

@@ -130,6 +130,7 @@ impl<Fut: Future, J> Workers<Fut, J> {
         }
     }
 
+    #[inline]
     pub fn has_woken(&self) -> bool {
         self.reasons != 0 || !self.woken.is_empty()
     }

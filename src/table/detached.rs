@@ -40,7 +40,15 @@ impl<K: Eq> Table<K> {
 
     fn detached_by_token(&self, entry: u32, token: u64) -> Option<u32> {
         let first = self.holds.get(self.entries[entry].holders.head)?;
-        let lead = if first.token == token {
+        let lead = if self.tethers.of(HoldId { index: first.lead, token: first.token }).is_some() {
+            let next = |hold: &&super::Hold| self.holds.get(hold.links.next);
+            let leads = std::iter::successors(Some(first), next)
+                .map(|hold| HoldId { index: hold.lead, token: hold.token });
+            leads
+                .filter(|&id| self.fencing_token(id) == token)
+                .find(|id| self.holds[id.index].place == Place::Detached)?
+                .index
+        } else if first.token == token {
             first.lead
         } else {
             let lead = *self.detached.get(&token)?;
@@ -59,7 +67,8 @@ impl<K: Eq> Table<K> {
             && !entry.shared
             && hold.lead == entry.holders.head
             && hold.sibling == NIL
-            && self.port(hold.port).terms.lease.is_none();
+            && self.port(hold.port).terms.lease.is_none()
+            && !self.port(hold.port).terms.is_remote;
         plain.then_some(hold.lead)
     }
 }

@@ -20,6 +20,8 @@ pub enum Place {
     Granted,
     /// Inside an operator that nobody is polling. Only reports tell this apart.
     Unpolled,
+    /// Granted in this process, and waiting for the store.
+    AtStore,
     /// Somewhere between its Lock and its Unlock.
     Downstream,
     /// Detached, and awaiting an Unlock by token or by key.
@@ -50,7 +52,7 @@ pub(super) struct Hold {
     /// Why the section under this hold has to stop.
     pub revoked: Option<Reason>,
     pub sampled: bool,
-    /// Whether a lease, a watcher or the index of detached holds may refer to it.
+    /// Whether a lease, a watcher, a tether or the index of detached holds may refer to it.
     pub referenced: bool,
 }
 
@@ -216,6 +218,7 @@ impl<K> Table<K> {
         if !self.detached.is_empty() {
             self.detached.remove(&token);
         }
+        self.tethers.untie(token);
         self.wake_watchers(token);
     }
 }

@@ -77,7 +77,8 @@ impl<K> Table<K> {
         let is_in_use = |hold: &&super::Hold| {
             hold.revoked.is_none() && !matches!(hold.place, Place::BackingOff | Place::HandedBack)
         };
-        let Some(hold) = self.live(id).filter(is_in_use) else {
+        let Some(hold) = self.live(id).filter(|hold| is_in_use(hold) && !self.tethers.is_lost(id))
+        else {
             self.late += 1;
             return false;
         };
@@ -88,7 +89,7 @@ impl<K> Table<K> {
     }
 
     pub fn is_lost(&self, id: HoldId) -> bool {
-        self.live(id).is_none_or(|hold| hold.revoked.is_some())
+        self.live(id).is_none_or(|hold| hold.revoked.is_some()) || self.tethers.is_lost(id)
     }
 
     /// Why the section under this hold has to stop, if it has.
@@ -100,9 +101,10 @@ impl<K> Table<K> {
     /// without a lease. A release by force that was waiting for this takes them now if the record
     /// is leaving its operator.
     pub fn suspend(&mut self, id: HoldId, place: Place) {
+        let cannot_resume = place == Place::BackingOff && self.tethers.is_lost(id);
         let Some(hold) = self.live_mut(id) else { return };
         hold.place = place;
-        hold.revoked = hold.revoked.filter(|reason| *reason == Reason::Forced);
+        hold.revoked = hold.revoked.filter(|reason| *reason == Reason::Forced || cannot_resume);
         if hold.revoked.is_some() && place == Place::HandedBack {
             self.end_hold(id.index);
         } else {
@@ -110,8 +112,13 @@ impl<K> Table<K> {
         }
     }
 
-    fn revoke(&mut self, lead: u32, reason: Reason) -> Forced {
+    pub(super) fn revoke(&mut self, lead: u32, reason: Reason) -> Forced {
         let hold = self.holds[lead];
+        if hold.place == Place::AtStore {
+            let reason = if reason == Reason::Forced { reason } else { Reason::TimedOut };
+            self.refuse_unconfirmed(HoldId { index: lead, token: hold.token }, reason);
+            return Forced::Released;
+        }
         let port = self.port(hold.port);
         let in_operator = matches!(hold.place, Place::Granted | Place::Running | Place::BackingOff);
         if in_operator && port.terms.role == (Role::Section { cancellable: false }) {
@@ -164,9 +171,13 @@ impl<K> Table<K> {
 impl<K: Eq> Table<K> {
     /// Takes a key from its present holders, or only from the one with `token`.
     pub fn force(&mut self, claim: &Claim<&K>, token: Option<u64>) -> Forced {
+        // The holds of a chunk are one holder, unlike those of readers.
+        let is_meant =
+            |hold: &super::HoldView| token.is_none_or(|token| token == self.fencing_token(hold.id));
+        let is_chunk = self.holders_of(claim).any(|hold| !hold.shared && is_meant(&hold));
         let holders: Vec<HoldId> = self
             .holders_of(claim)
-            .filter(|hold| token.is_none_or(|token| token == hold.id.token))
+            .filter(|hold| is_chunk || is_meant(hold))
             .map(|hold| hold.id)
             .collect();
         let outcomes = holders.into_iter().map(|id| self.revoke(id.index, Reason::Forced));

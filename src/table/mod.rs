@@ -23,6 +23,7 @@ mod pool;
 mod port;
 mod queue;
 mod reason;
+mod remote;
 mod several;
 mod shortcuts;
 #[cfg(test)]
@@ -48,6 +49,8 @@ pub use queue::Claim;
 use queue::Waiter;
 pub(crate) use queue::{Access, Answer, WaiterId};
 pub use reason::Reason;
+#[cfg(feature = "_store")]
+pub(crate) use remote::Tether;
 use several::Group;
 
 /// A time since the set was made, or a duration.
@@ -119,6 +122,7 @@ pub(crate) struct Table<K> {
     watchers: BTreeMap<(u64, u64), Waker>,
     /// Detached holds that may not be the first on their key, by token.
     detached: AHashMap<u64, u32>,
+    tethers: remote::Tethers,
 
     /// Entries whose queue may be able to move.
     marked: Vec<u32>,
@@ -160,6 +164,7 @@ impl<K> Table<K> {
             lost_unclaimed: AHashMap::new(),
             watchers: BTreeMap::new(),
             detached: AHashMap::new(),
+            tethers: remote::Tethers::default(),
             marked: Vec::new(),
             resolved: Vec::new(),
         };
@@ -174,7 +179,7 @@ impl<K> Table<K> {
         }
         self.entries = Entries::new();
         (self.holds, self.waiters, self.groups) = Default::default();
-        (self.leases, self.wait_limits) = Default::default();
+        (self.leases, self.wait_limits, self.tethers) = Default::default();
         (self.marked, self.resolved, self.detached) = Default::default();
         self.lost_unclaimed.shrink_to_fit();
         self.chores.wakers.shrink_to_fit();

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::Waker;
 
+use super::remote::Unconfirmed;
 use super::{Chores, HoldId, MeterId, Nanos, Place, Reason, Table, WaiterId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -36,6 +37,8 @@ pub(crate) struct Terms {
     pub max_held: usize,
     pub refuse_when_full: bool,
     pub owner: Option<Arc<str>>,
+    /// Whether each grant has to be confirmed from outside. The port then defers them all.
+    pub is_remote: bool,
 }
 
 impl Terms {
@@ -49,6 +52,7 @@ impl Terms {
             max_held: usize::MAX,
             refuse_when_full: false,
             owner: None,
+            is_remote: false,
         }
     }
 
@@ -107,7 +111,8 @@ pub(crate) struct Port {
     /// Handed to the set, to be woken, when there is next anything for the port.
     pub(super) bell: Option<Waker>,
     pub(super) open: bool,
-    /// These three follow from `terms`.
+    pub(super) unconfirmed: Option<Box<Unconfirmed>>,
+    /// These three follow from `terms`. A remote port counts as timed: it takes no shortcut.
     pub(super) is_timed: bool,
     pub(super) may_refuse: bool,
     pub(super) claimed_place: Place,
@@ -117,7 +122,18 @@ impl Port {
     /// The records that the port still has in its buffer.
     #[inline]
     pub fn buffered(&self) -> usize {
-        self.waiting + self.grants.len()
+        self.waiting + self.grants.len() + self.unconfirmed()
+    }
+
+    /// The grants that it can claim.
+    #[inline]
+    pub fn backlog(&self) -> usize {
+        self.grants.len()
+    }
+
+    #[inline]
+    pub fn unconfirmed(&self) -> usize {
+        self.unconfirmed.as_ref().map_or(0, |unconfirmed| unconfirmed.grants.len())
     }
 
     #[inline]
@@ -148,7 +164,8 @@ impl<K> Table<K> {
         self.timed_ports += usize::from(terms.is_timed());
         self.open_locks += usize::from(meter != MeterId::GUARDS);
         PortId(self.ports.insert(Port {
-            is_timed: terms.is_timed(),
+            is_timed: terms.is_timed() || terms.is_remote,
+            unconfirmed: terms.is_remote.then(Box::default),
             may_refuse: terms.refuse_when_full || terms.max_waiting_per_key < usize::MAX,
             claimed_place: match terms.role {
                 Role::Guard => Place::Guard,
@@ -173,6 +190,7 @@ impl<K> Table<K> {
     ///
     /// `waiters` are the slots that the port believes are waiting; some may have been answered.
     pub fn close_port(&mut self, port: PortId, waiters: impl IntoIterator<Item = (u32, WaiterId)>) {
+        self.recall(port);
         let meter = self.port(port).meter;
         let answered: ahash::AHashSet<u32> = {
             let port = self.port(port);
@@ -249,7 +267,10 @@ impl<K> Table<K> {
     /// Puts a grant in line for its port to claim.
     #[inline(always)]
     pub(super) fn post(&mut self, port: PortId, grant: Grant) {
-        self.ports[port.0].post(grant, &mut self.chores);
+        match &mut self.ports[port.0] {
+            Port { unconfirmed: Some(_), .. } => self.hold_back(port, grant),
+            port => port.post(grant, &mut self.chores),
+        }
     }
 
     /// Puts a grant that came on arrival in line instead, since its port has no room for it yet.
@@ -260,6 +281,14 @@ impl<K> Table<K> {
             self.leases.remove(grant.hold.index);
         }
         self.post(port, grant);
+    }
+
+    /// Reorders a port's unclaimed grants, which are for different keys or for readers.
+    #[cfg(feature = "arrow")]
+    pub fn sort_grants<R: Ord>(&mut self, port: PortId, rank: impl Fn(u32) -> R) -> usize {
+        let grants = &mut self.port_mut(port).grants;
+        grants.make_contiguous().sort_by_key(|grant| rank(grant.slot));
+        grants.len()
     }
 
     #[inline(always)]
@@ -273,10 +302,15 @@ impl<K> Table<K> {
         }
     }
 
-    /// The port's oldest unclaimed grant, with the reason if it has been lost since.
+    /// The port's oldest unclaimed grant, with the reason if it has been lost since. One that
+    /// was lost only remotely is asked for again, and gives `None`.
     #[inline(always)]
     pub fn next_grant(&mut self, port: PortId) -> Option<(Grant, Option<Reason>)> {
         let grant = self.port_mut(port).grants.pop_front()?;
+        if self.tethers.is_lost(grant.hold) && self.port(port).unconfirmed.is_some() {
+            self.hold_back(port, grant);
+            return None;
+        }
         let is_live = self.claim(port, grant.hold);
         Some((grant, if is_live { None } else { self.lost_unclaimed.remove(&grant.hold.token) }))
     }

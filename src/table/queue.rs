@@ -137,7 +137,7 @@ impl<K> Table<K> {
             // Each guard has a port to itself, so their limit is on all of them together.
             let buffered = match port.meter {
                 MeterId::GUARDS => self.meters[port.meter.index()].waiting.now as usize,
-                _ => port.buffered(),
+                _ => port.waiting,
             };
             (buffered >= port.terms.max_waiting || port.bytes.is_full())
                 .then_some(Reason::BufferFull)?
@@ -309,6 +309,7 @@ impl<K> Table<K> {
         debug_assert!(self.port(port).terms.role != Role::Guard);
         let grant = self.grant_waiter(head);
         self.claim(port, grant.hold);
+        self.share_tether(hold, grant.hold);
         Some(grant)
     }
 }

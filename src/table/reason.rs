@@ -19,6 +19,8 @@ pub enum Reason {
     Forced,
     /// It was unfinished when the drain's deadline passed.
     Drained,
+    /// Its Lock is on a store, which cannot take a name as long as its key's, or so many names.
+    KeyTooLong,
     /// It was meant to unlock a key, and matched no hold.
     Unmatched,
 }
@@ -32,6 +34,7 @@ impl fmt::Display for Reason {
             Self::LeaseEnded => "the lease ended",
             Self::Forced => "the key was released by force",
             Self::Drained => "the drain's deadline passed",
+            Self::KeyTooLong => "the store takes names of up to 1,024 bytes, and 10,000 at once",
             Self::Unmatched => "the unlock matched no hold",
         })
     }

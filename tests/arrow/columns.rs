@@ -176,3 +176,26 @@ fn a_batch_that_does_not_wait_is_not_copied() {
     let output = granted(&mut lock_on(&int_set(), [batch.clone()]));
     assert!(Arc::ptr_eq(&output["id"], &batch["id"]));
 }
+
+#[tokio::test(start_paused = true)]
+async fn rows_that_cannot_be_merged_across_batches_still_leave_together() {
+    use arrow::array::{ArrayRef, DictionaryArray, Int32Array, RecordBatch};
+    use futures::StreamExt;
+    use lockset::arrow::{BatchLockSet, BatchStreamExt};
+
+    let mut random = fastrand::Rng::with_seed(1);
+    let batches = [(); 8].map(|()| {
+        let keys = Int32Array::from_iter_values((0..1_000).map(|_| random.i32(0..600)));
+        let kinds: DictionaryArray<arrow::datatypes::Int8Type> =
+            ["kind"; 1_000].into_iter().collect();
+        let columns: [(_, ArrayRef); 2] = [("key", Arc::new(keys)), ("kind", Arc::new(kinds))];
+        RecordBatch::try_from_iter(columns).unwrap()
+    });
+    let schema = batches[0].schema();
+    let set = BatchLockSet::try_new("set", schema.project(&[0]).unwrap().into()).unwrap();
+    let lock = futures::stream::iter(batches.map(Ok::<_, String>))
+        .lock_batches(set.bind(&schema, &["key"]).unwrap());
+    let sections =
+        lock.process(8, |_| tokio::time::sleep(std::time::Duration::from_millis(1))).count().await;
+    assert!(sections < 800, "{sections} sections for 8,000 rows");
+}

@@ -1,5 +1,6 @@
 //! Sections that hang, fail or stop, under the pair, `process` and guards, on a paused clock.
 
+mod busy;
 mod checkpoints;
 mod chunks;
 mod drain;

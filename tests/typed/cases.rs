@@ -38,7 +38,7 @@ fn grants_made_while_nobody_polls_all_come_out() {
         let mut guards: Vec<_> = (0..4).map(|key| set.try_lock(key).unwrap()).collect();
         let mut desk = Desk::new(interface, &set);
         (0..4).for_each(|key| desk.offer(key, [key]));
-        assert_eq!(desk.inside(), []);
+        assert!(desk.inside().is_empty());
         guards.pop();
         assert_eq!(desk.inside(), [3], "{interface:?}");
         guards.clear();
@@ -104,11 +104,11 @@ fn a_grant_that_is_dropped_unpolled_passes_the_key_on() {
         let first = set.try_lock(A).unwrap();
         let (mut second, mut third) = (Desk::new(interface, &set), Desk::new(interface, &set));
         second.offer(2, [A]);
-        assert_eq!(second.inside(), []);
+        assert!(second.inside().is_empty());
         if has_third {
             third.offer(3, [A]);
         }
-        assert_eq!(third.inside(), []);
+        assert!(third.inside().is_empty());
 
         drop(first);
         drop(second);
@@ -117,7 +117,7 @@ fn a_grant_that_is_dropped_unpolled_passes_the_key_on() {
             assert_eq!(third.inside(), [3], "{interface:?}");
             third.finish(3);
         }
-        assert_eq!(third.inside(), []);
+        assert!(third.inside().is_empty());
         assert_idle(&set);
     }
 }
@@ -138,7 +138,7 @@ fn a_million_keys_with_cancelled_waiters_leave_no_entry() {
         let holder = set.try_lock(key).unwrap();
         let mut waiter = Desk::new(INTERFACES[round % 3], &set);
         waiter.offer(0, [key]);
-        assert_eq!(waiter.inside(), []);
+        assert!(waiter.inside().is_empty());
         drop(holder);
         cancelled += 1;
     }
@@ -198,7 +198,7 @@ fn a_self_transfer_that_had_to_wait_runs_and_frees_its_key() {
             assert_eq!(desk.inside(), [id], "{interface:?}");
             desk.finish(id);
         }
-        assert_eq!(desk.inside(), []);
+        assert!(desk.inside().is_empty());
         assert_idle(&set);
     }
 }

@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::task::Context;
 
-use ahash::AHashSet;
+use ahash::AHashMap;
 
 use super::{Process, Task};
 use crate::set::HeldKeys;
@@ -74,17 +74,20 @@ impl<F: Feed, M: Keep<F::Work>, S: Section<F::Work>> Process<F, M, S> {
                     .extend(task.job.holds.as_ref().iter().map(|hold| (hold.token, place)));
             }
         }
-        let mut forced_asleep = AHashSet::new();
+        let mut asleep = AHashMap::new();
         for (hold, reason) in revoked {
             match self.worker_of(hold).and_then(|worker| self.workers.stop(worker)) {
                 Some(task) => self.cancel(task.with_work(M::original).job, reason),
-                None => forced_asleep.extend((reason == Reason::Forced).then_some(hold.token)),
+                None => drop(asleep.insert(hold.token, reason)),
             }
         }
-        if let Some(retries) = self.retries.as_mut().filter(|_| !forced_asleep.is_empty()) {
-            let is_forced = |hold: &HoldId| forced_asleep.contains(&hold.token);
-            for task in retries.remove_if(|task| task.job.holds.as_ref().iter().any(is_forced)) {
-                self.cancel(task.job, Reason::Forced);
+        if let Some(retries) = self.retries.as_mut().filter(|_| !asleep.is_empty()) {
+            let reason = |holds: &F::Holds| {
+                holds.as_ref().iter().find_map(|hold| asleep.get(&hold.token).copied())
+            };
+            for Task { job, .. } in retries.remove_if(|task| reason(&task.job.holds).is_some()) {
+                let reason = reason(&job.holds).unwrap_or(Reason::Forced);
+                self.cancel(job, reason);
             }
         }
     }

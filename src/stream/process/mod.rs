@@ -25,6 +25,9 @@ use super::tracking::Ticket;
 use super::workers::Workers;
 use crate::table::Role;
 
+/// With more than this in its buffer, an operator reads only in a round in which nothing finished.
+const PLENTY: usize = 1024;
+
 /// The stream of outputs from [`Lock::process`](crate::Lock::process) or
 /// [`Lock::try_process`](crate::Lock::try_process).
 ///
@@ -97,9 +100,13 @@ impl<F: Feed, M: Keep<F::Work>, S: Section<F::Work>> Process<F, M, S> {
             if !self.feed.gate().has_fuel(cx) {
                 return Poll::Pending;
             }
-            let did_something = self.round(cx);
+            let did_something = self.round(cx, true);
             if let Some(item) = self.outputs.next(&mut self.feed.gate().desk.tracking) {
                 return Poll::Ready(Some(item));
+            }
+            #[cfg(feature = "_store")]
+            if let Some(error) = self.feed.gate().take_store_error() {
+                return Poll::Ready(Some(M::item(Err(super::Error::Store(error)))));
             }
             if did_something {
                 continue;
@@ -115,20 +122,26 @@ impl<F: Feed, M: Keep<F::Work>, S: Section<F::Work>> Process<F, M, S> {
         }
     }
 
-    fn round(&mut self, cx: &mut Context<'_>) -> bool {
-        self.feed.gate().burn(1);
+    /// Without `may_start`, it only tends the sections that are running.
+    fn round(&mut self, cx: &mut Context<'_>, may_start: bool) -> bool {
         let has_polled = self.poll_woken();
+        self.feed.gate().burn(1);
         if M::CANCELS {
             // Jobs that a panic kept from starting have their workers, which a retry must not take.
             self.start_claimed();
             if self.feed.gate().poll_drain(cx) {
                 self.hand_back_everything();
             }
-            self.start_retries(cx);
+            if may_start {
+                self.start_retries(cx);
+            }
         }
 
-        let free = self.concurrency - self.workers.busy();
-        let has_read = self.feed.read(cx, free);
+        let free = if may_start { self.concurrency - self.workers.busy() } else { 0 };
+        // While sections keep finishing, a longer queue would only crowd the processor's cache.
+        let has_plenty =
+            self.outputs.has_unpublished() && self.feed.gate().desk.buffer.len() > PLENTY;
+        let has_read = !has_plenty && self.feed.read(cx, free);
         let gate = self.feed.gate();
         let has_notices = !gate.desk.refused.is_empty() || !gate.desk.revoked.is_empty();
         if !(has_read
@@ -160,14 +173,18 @@ impl<F: Feed, M: Keep<F::Work>, S: Section<F::Work>> Process<F, M, S> {
     fn poll_woken(&mut self) -> bool {
         self.workers.gather(self.feed.gate().listen());
         let mut polls = 0;
-        while let Some(worker) = self.workers.next_woken() {
-            polls += 1;
-            // Tokio refuses every operation once the task's budget is spent. Stopping there keeps
-            // the turn of the sections that have not been polled.
-            if !self.poll(worker) && !tokio::task::coop::has_budget_remaining() {
-                polls = usize::MAX;
+        while self.workers.has_woken() {
+            // Tokio refuses every operation once the task's budget is spent, and a section polled
+            // then would lose its turn. Under another executor a yield may not bring more.
+            if !tokio::task::coop::has_budget_remaining()
+                && (polls > 0 || !self.feed.gate().has_just_yielded())
+            {
+                self.feed.gate().burn(usize::MAX);
                 break;
             }
+            let Some(worker) = self.workers.next_woken() else { break };
+            polls += 1;
+            self.poll(worker);
         }
         self.feed.gate().burn(polls);
         polls > 0
@@ -190,21 +207,21 @@ impl<F: Feed, M: Keep<F::Work>, S: Section<F::Work>> Process<F, M, S> {
                 resume_unwind(panic)
             }
         };
-        let set = &self.feed.gate().set;
+        let gate = &*self.feed.gate();
         let worker =
             self.workers.start(Task { job: Job { work: kept, holds, ticket }, attempts }, |task| {
                 self.section.start(work, || {
                     let failed = task.attempts.as_ref().map_or(0, |attempts| attempts.failed);
-                    Attempt::new(set, task.job.holds.as_ref(), failed.saturating_add(1))
+                    let holds = task.job.holds.as_ref();
+                    Attempt::new(&gate.set, holds, gate.token(holds), failed.saturating_add(1))
                 })
             });
         self.poll(worker);
     }
 
-    /// Polls one section, and says whether it ended.
     #[inline(always)]
-    fn poll(&mut self, worker: usize) -> bool {
-        let Some((task, output)) = self.workers.poll(worker) else { return false };
+    fn poll(&mut self, worker: usize) {
+        let Some((task, output)) = self.workers.poll(worker) else { return };
         match S::outcome(output) {
             Ok(output) => {
                 self.feed.gate().finished.extend_from_slice(task.job.holds.as_ref());
@@ -216,13 +233,19 @@ impl<F: Feed, M: Keep<F::Work>, S: Section<F::Work>> Process<F, M, S> {
             }
             Err(error) => self.fail(task.with_work(M::original), error),
         }
-        true
     }
 
     fn is_empty(&mut self) -> bool {
         self.workers.busy() == 0
             && self.feed.gate().desk.buffer.is_empty()
             && self.retries.as_ref().is_none_or(|retries| retries.is_empty())
+    }
+
+    fn guarded<R>(&mut self, work: impl FnOnce(&mut Self) -> R) -> R {
+        catch_unwind(AssertUnwindSafe(|| work(self))).unwrap_or_else(|panic| {
+            self.clean_up_after_panic();
+            resume_unwind(panic)
+        })
     }
 
     /// Frees the keys of a section that panicked, even if the caller keeps the stream.
@@ -248,13 +271,17 @@ impl<F: Feed, M: Keep<F::Work>, S: Section<F::Work>> Stream for Process<F, M, S>
     #[inline]
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let this = self.get_mut();
+        // Behind a slow consumer, a lease or a deadline must not wait for every output to be taken.
+        if M::CANCELS
+            && this.outputs.has_published()
+            && (this.workers.has_woken() || this.feed.gate().needs_tending())
+        {
+            this.guarded(|this| this.round(cx, false));
+        }
         if let Some(item) = this.outputs.next(&mut this.feed.gate().desk.tracking) {
             return Poll::Ready(Some(item));
         }
-        catch_unwind(AssertUnwindSafe(|| this.run(cx))).unwrap_or_else(|panic| {
-            this.clean_up_after_panic();
-            resume_unwind(panic)
-        })
+        this.guarded(|this| this.run(cx))
     }
 }
 

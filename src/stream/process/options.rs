@@ -51,7 +51,7 @@ impl<F: TypedFeed, M: Keep<F::Work>, S: Section<F::Work>> Process<F, M, S> {
         checkpoint: &Checkpoint,
         position: impl FnMut(&F::Record) -> u64 + Send + 'static,
     ) -> Self {
-        self.feed.gate().track().checkpoint = Some(checkpoint.clone());
+        self.feed.gate().track().checkpoint = Some(checkpoint.attach());
         self.feed.set_position(Box::new(position));
         self
     }

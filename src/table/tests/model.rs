@@ -111,11 +111,7 @@ impl Model {
     /// Returns the reason if the record is refused.
     pub fn request(&mut self, port: usize, keys: Keys) -> Option<Reason> {
         let terms = &self.ports[port];
-        let buffered = self.ids(|record| {
-            record.port == port
-                && (record.state == State::Waiting
-                    || matches!(record.mail, Some(Mail::Grant { .. })))
-        });
+        let buffered = self.ids(|record| record.port == port && record.state == State::Waiting);
         let refusal = if self.may_go(self.records.len(), &keys) {
             None
         } else if keys.keys().any(|&key| self.queue(key).len() >= terms.max_waiting_per_key) {
@@ -248,7 +244,11 @@ impl Model {
     }
 
     pub fn force(&mut self, key: u8, named: Option<usize>) -> Forced {
-        let holders = self.holders(key).into_iter().filter(|&id| named.is_none_or(|n| n == id));
+        let holders = self.holders(key);
+        let names_chunk =
+            holders.iter().any(|&id| named == Some(id) && !self.records[id].keys[&key]);
+        let holders =
+            holders.into_iter().filter(|&id| names_chunk || named.is_none_or(|n| n == id));
         holders.map(|id| self.revoke(id, Reason::Forced)).max().unwrap_or(Forced::NotHeld)
     }
 

@@ -1,0 +1,202 @@
+//! Locks by name and token: looking at them, ending fixed ones, and release by force.
+
+use std::time::{Duration, Instant};
+
+use super::db::{Results, Row, Step, last, step};
+use super::driver::POLL_EVERY;
+use super::error::{check_text, millis};
+use super::{Store, StoreError, schema, sql};
+
+/// How long a running holder has, once it is forced, to stop and let go by itself.
+const FORCE_GRACE: Duration = POLL_EVERY.saturating_mul(8);
+const FORCE_CHECK_EVERY: Duration = Duration::from_millis(25);
+
+/// A name that is held in a store.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct StoredHold {
+    /// The lock's name.
+    pub name: String,
+    /// The fencing token. Names that were taken together have the same.
+    pub token: u64,
+    /// The holder's label.
+    pub owner: String,
+    /// How long ago it was granted.
+    pub age: Duration,
+    /// The time until it ends, unless it is renewed.
+    pub time_left: Duration,
+    /// Whether it was taken for a fixed time. If not, its process renews it.
+    pub is_fixed: bool,
+    /// How many requests wait for the name.
+    pub waiting: u64,
+}
+
+/// A request in a name's queue.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct StoredWaiter {
+    /// Its label.
+    pub owner: String,
+    /// How long it has been in the queue.
+    pub waited: Duration,
+}
+
+/// Who holds a name in a store, and who waits for it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct LockState {
+    /// The hold, if one has been committed.
+    pub hold: Option<StoredHold>,
+    /// Whether a caller's open transaction on PostgreSQL has the name.
+    pub in_transaction: bool,
+    /// The queue, from its head.
+    pub queue: Vec<StoredWaiter>,
+}
+
+fn hold(row: &Row) -> StoredHold {
+    StoredHold {
+        name: row.text(0).to_owned(),
+        token: row.int(1) as u64,
+        owner: row.text(2).to_owned(),
+        age: row.millis(3),
+        time_left: row.millis(4),
+        is_fixed: row.maybe_int(5).is_some(),
+        waiting: row.int(6) as u64,
+    }
+}
+
+/// No hold has a token that does not fit, nor the token 0.
+pub(super) fn stored_token(token: u64) -> i64 {
+    token.try_into().unwrap_or(0)
+}
+
+/// # Errors and cancel safety
+///
+/// Each of these fails if a name is not valid or the database is unavailable. One that is dropped,
+/// or fails while the database is committing it, has been done wholly or not at all.
+impl Store {
+    /// Who holds a name, and who waits for it.
+    pub async fn check(&self, name: &str) -> Result<LockState, StoreError> {
+        check_text("name", name)?;
+        let mark = schema::mark(self.0.id, self.tenant(), name);
+        let name = name.to_owned();
+        let read = self.read(move |tenant| {
+            vec![
+                step!(sql::READ_MARKS),
+                step!(sql::CHECK_HOLD, tenant, &*name),
+                step!(sql::CHECK_QUEUE, tenant, &*name),
+            ]
+        });
+        let [marks, holds, queue] = last(read.await?);
+        Ok(LockState {
+            hold: holds.first().map(hold),
+            in_transaction: marks.iter().any(|row| row.int(0) == mark),
+            queue: queue
+                .iter()
+                .map(|row| StoredWaiter { owner: row.text(0).to_owned(), waited: row.millis(1) })
+                .collect(),
+        })
+    }
+
+    /// Up to `limit` holds whose name or owner contains `text`, in the order of their names, from
+    /// the first name above `after`. Empty texts give the first page of all of them.
+    pub async fn list(
+        &self,
+        text: &str,
+        after: &str,
+        limit: u32,
+    ) -> Result<Vec<StoredHold>, StoreError> {
+        [text, after]
+            .iter()
+            .filter(|text| !text.is_empty())
+            .try_for_each(|text| check_text("search", text))?;
+        let (text, after) = (text.to_owned(), after.to_owned());
+        let read = self.read(move |tenant| {
+            vec![step!(sql::LIST_HOLDS, tenant, &*after, &*text, i64::from(limit))]
+        });
+        let [holds] = last(read.await?);
+        Ok(holds.iter().map(hold).collect())
+    }
+
+    /// Ends the [fixed](super::StoreLock::for_fixed_time) hold that has this name and token, with
+    /// its other names. Returns false, and frees nothing, if there is none.
+    pub async fn unlock(&self, name: &str, token: u64) -> Result<bool, StoreError> {
+        check_text("name", name)?;
+        let name = name.to_owned();
+        let [_, freed] = last(self.write(move |tenant| unlock_steps(tenant, &name, token)).await?);
+        Ok(!freed.is_empty())
+    }
+
+    /// Makes the fixed hold that has this name and token end `time` from now. Returns false if
+    /// there is none, since one that has ended cannot be brought back.
+    pub async fn renew(&self, name: &str, token: u64, time: Duration) -> Result<bool, StoreError> {
+        check_text("name", name)?;
+        let name = name.to_owned();
+        let renew = move |tenant: &str| {
+            vec![step!(sql::RENEW_FIXED, tenant, &*name, stored_token(token), millis(time))]
+        };
+        let [renewed] = last(self.write(renew).await?);
+        Ok(!renewed.is_empty())
+    }
+
+    /// Takes a name, and the others that were taken with it, from whoever holds it. With a `token`
+    /// it takes only that hold, and so never its successor. Returns whether there was one.
+    ///
+    /// A running holder is told first, and has two seconds to stop and let go by itself. If the
+    /// future is dropped in that time, the name is freed when it does.
+    pub async fn force_release(&self, name: &str, token: Option<u64>) -> Result<bool, StoreError> {
+        let is_meant = |hold: &StoredHold| token.is_none_or(|token| token == hold.token);
+        let Some(hold) = self.check(name).await?.hold.filter(is_meant) else { return Ok(false) };
+        let token = stored_token(hold.token);
+        self.write(move |tenant| sql::REVOKE.map(|sql| step!(sql, tenant, token)).into()).await?;
+        let began = Instant::now();
+        while !hold.is_fixed && began.elapsed() < FORCE_GRACE {
+            crate::set::sleep(FORCE_CHECK_EVERY).await;
+            if self.check(name).await?.hold.is_none_or(|now| now.token != hold.token) {
+                return Ok(true);
+            }
+        }
+        let free = move |tenant: &str| {
+            vec![step!(sql::DELETE_BY_TOKEN, tenant, token), notify(tenant, &hold.name)]
+        };
+        self.write(free).await.map(|_| true)
+    }
+
+    pub(super) async fn read(
+        &self,
+        steps: impl Fn(&str) -> Vec<Step> + Send + 'static,
+    ) -> Result<Results, StoreError> {
+        let tenant = self.tenant().to_owned();
+        self.0.client.run(move || steps(&tenant)).await
+    }
+
+    /// Runs the steps as one of the store's transactions, and returns their results.
+    pub(super) async fn write(
+        &self,
+        steps: impl Fn(&str) -> Vec<Step> + Send + 'static,
+    ) -> Result<Results, StoreError> {
+        let id = self.0.id;
+        let in_transaction = move |tenant: &str| {
+            [step!(sql::BEGIN), step!(sql::LATCH, id)]
+                .into_iter()
+                .chain(steps(tenant))
+                .chain([step!(sql::COMMIT)])
+                .collect()
+        };
+        let mut results = self.read(in_transaction).await?;
+        results.pop();
+        Ok(results)
+    }
+}
+
+/// The last step's rows are the names that were freed.
+pub(super) fn unlock_steps(tenant: &str, name: &str, token: u64) -> Vec<Step> {
+    vec![notify(tenant, name), step!(sql::UNLOCK_FIXED, tenant, name, stored_token(token))]
+}
+
+fn notify(tenant: &str, name: &str) -> Step {
+    step!(sql::NOTIFY_WAITERS, tenant, vec![name.to_owned()], 0)
+}

@@ -1,0 +1,70 @@
+//! A connection that is made again when it has failed, and on which nothing takes for ever.
+
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use super::db::{Address, Db, Failure};
+use super::{StoreError, schema};
+
+/// The longest that anything may take, when no lease is at stake.
+pub(super) const PATIENCE: Duration = Duration::from_secs(10);
+
+pub(super) struct Connection {
+    address: Address,
+    idle_limit: Duration,
+    db: Option<Db>,
+    /// Known once it has connected.
+    pub store_id: Option<i64>,
+}
+
+impl Connection {
+    pub fn new(address: Address, lease: Duration) -> Self {
+        let idle_limit = (lease / 4).min(Duration::from_secs(2));
+        Self { address, idle_limit, db: None, store_id: None }
+    }
+
+    /// Does `work` with the database and the store's id, within `limit`.
+    pub async fn with<T>(
+        &mut self,
+        limit: Duration,
+        work: impl AsyncFnOnce(&mut Db, i64) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let attempt = async {
+            // Kept out of `self` meanwhile, so that a failure or a timeout closes it.
+            let (mut db, store_id) = match (self.db.take(), self.store_id) {
+                (Some(db), Some(store_id)) => (db, store_id),
+                _ => self.connect().await?,
+            };
+            let done = work(&mut db, store_id).await;
+            self.db = (!matches!(done, Err(Failure::Error(_)))).then_some(db);
+            done
+        };
+        timeout(limit, attempt)
+            .await
+            .map_err(|_| StoreError::Unavailable("it did not answer in time".into()))?
+    }
+
+    async fn connect(&mut self) -> Result<(Db, i64), Failure> {
+        let mut db = Db::connect(&self.address, self.idle_limit).await?;
+        let found = schema::open(&mut db).await?;
+        if *self.store_id.get_or_insert(found) != found {
+            return Err(StoreError::Unavailable(
+                "it has been replaced by another, whose tokens may be lower".into(),
+            )
+            .into());
+        }
+        Ok((db, found))
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.db.is_some()
+    }
+
+    pub async fn changed(&mut self) {
+        match &mut self.db {
+            Some(db) => db.changed().await,
+            None => std::future::pending().await,
+        }
+    }
+}

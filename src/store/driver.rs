@@ -1,0 +1,351 @@
+//! The task that owns a store's connection. It gathers the process's requests into rounds, renews
+//! the session that they all hang on, and tells their holders when it cannot.
+//!
+//! It has a thread of its own, so that a busy executor does not cost a lease.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use ahash::AHashMap;
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::sync::mpsc::error::TryRecvError;
+
+use super::client::{Command, Event, Lease, Listener, Reply};
+use super::connection::{Connection, PATIENCE};
+use super::db::{Failure, Results, Step, step};
+use super::round::{Ask, Outcome, Requests, Round, Verdicts};
+use super::{StoreError, sql};
+use crate::Reason;
+
+/// Holders give up with this share of the lease gone, which leaves them the rest in which to stop.
+const TRUSTED_SHARE: f64 = 0.8;
+const RENEW_AFTER_SHARE: f64 = 0.25;
+/// Waiters are told of a release, but not of an expiry. Holders look for a release by force.
+pub(super) const POLL_EVERY: Duration = Duration::from_millis(250);
+const POLL_TRANSACTION_EVERY: Duration = Duration::from_millis(20);
+const RETRY_AFTER: Duration = Duration::from_millis(100);
+const NEW_ASKS_PER_ROUND: usize = 4096;
+const VACUUM_AFTER_RELEASES: usize = 50_000;
+
+struct Entry {
+    ask: Ask,
+    listener: Listener,
+    /// Whether a round has carried it, so that the database may have rows for it.
+    was_sent: bool,
+    is_queued: bool,
+    has_heard_of_outage: bool,
+}
+
+struct Session {
+    id: i64,
+    lease: Arc<Lease>,
+    renewed_at: Instant,
+}
+
+/// A request that has been given up, until that is committed.
+struct Release {
+    id: i64,
+    ask: Ask,
+    may_be_queued: bool,
+    reply: Option<Reply<bool>>,
+}
+
+type Script = (Box<dyn Fn() -> Vec<Step> + Send>, Reply<Results>, Instant);
+
+pub(super) struct Driver {
+    connection: Connection,
+    tenant: String,
+    lease: Duration,
+    session: Option<Session>,
+    pending: BTreeMap<i64, Entry>,
+    held: AHashMap<i64, Entry>,
+    releases: Vec<Release>,
+    scripts: VecDeque<Script>,
+    /// When the next round is due, if there is anything to do.
+    next_round: Instant,
+    is_failing: bool,
+    released_since_vacuum: usize,
+}
+
+impl Driver {
+    pub fn new(connection: Connection, tenant: String, lease: Duration) -> Self {
+        Self {
+            connection,
+            tenant,
+            lease,
+            session: None,
+            pending: BTreeMap::new(),
+            held: AHashMap::new(),
+            releases: Vec::new(),
+            scripts: VecDeque::new(),
+            next_round: Instant::now(),
+            is_failing: false,
+            released_since_vacuum: 0,
+        }
+    }
+
+    pub async fn run(mut self, mut commands: UnboundedReceiver<Command>) {
+        loop {
+            match commands.try_recv() {
+                Ok(command) => {
+                    self.accept(command);
+                    continue;
+                }
+                Err(TryRecvError::Empty) => {}
+                Err(TryRecvError::Disconnected) => return self.close().await,
+            }
+            self.check_lease();
+            let has_work =
+                !(self.pending.is_empty() && self.held.is_empty() && self.releases.is_empty());
+            let is_due = has_work && self.next_round <= Instant::now();
+            if is_due {
+                self.round(false).await;
+            }
+            if let Some(script) = self.scripts.pop_front() {
+                self.run_script(script).await;
+            } else if !is_due {
+                let pause = self
+                    .next_round
+                    .saturating_duration_since(Instant::now())
+                    .min(self.time_limit());
+                let is_waiting = !self.pending.is_empty() && !self.is_failing;
+                tokio::select! {
+                    command = commands.recv() => command.into_iter().for_each(|command| self.accept(command)),
+                    () = self.connection.changed(), if is_waiting => self.next_round = Instant::now(),
+                    () = tokio::time::sleep(pause), if has_work => {}
+                }
+            }
+        }
+    }
+
+    fn accept(&mut self, command: Command) {
+        match command {
+            Command::Ask(id, ask, listener) => {
+                let entry = Entry {
+                    ask,
+                    listener,
+                    was_sent: false,
+                    is_queued: false,
+                    has_heard_of_outage: false,
+                };
+                self.pending.insert(id, entry);
+            }
+            Command::Release(id, reply) => {
+                let held = self.held.remove(&id).map(|entry| (entry, false));
+                match held
+                    .or_else(|| Some((self.pending.remove(&id)?, true)))
+                    .filter(|(entry, _)| entry.was_sent)
+                {
+                    Some((Entry { ask, .. }, may_be_queued)) => {
+                        self.releases.push(Release { id, ask, may_be_queued, reply })
+                    }
+                    None => return reply.into_iter().for_each(|reply| drop(reply.send(Ok(false)))),
+                }
+            }
+            Command::Keep(id) => return drop(self.held.remove(&id)),
+            Command::Run(steps, reply) => {
+                return self.scripts.push_back((steps, reply, Instant::now()));
+            }
+        }
+        if !self.is_failing {
+            self.next_round = Instant::now();
+        }
+    }
+
+    /// How long the database may take before holders have to be told that their lease is over.
+    fn time_limit(&self) -> Duration {
+        self.session
+            .as_ref()
+            .filter(|_| !self.held.is_empty())
+            .map_or(PATIENCE, |session| session.lease.left().min(PATIENCE))
+    }
+
+    fn check_lease(&mut self) {
+        if self.session.as_ref().is_some_and(|session| session.lease.left().is_zero()) {
+            self.abandon_session();
+        }
+    }
+
+    /// Its rows expire by themselves. Requests that were waiting start again under a new session.
+    fn abandon_session(&mut self) {
+        self.session = None;
+        self.held.drain().for_each(|(_, entry)| (entry.listener)(Event::Lost(Reason::LeaseEnded)));
+        self.pending.values_mut().for_each(|entry| entry.was_sent = false);
+        self.releases
+            .drain(..)
+            .filter_map(|release| release.reply)
+            .for_each(|reply| drop(reply.send(Ok(false))));
+    }
+
+    async fn round(&mut self, ends_session: bool) {
+        let (began, limit) = (Instant::now(), self.time_limit());
+        let (mut released, mut withdrawn, mut doubted) =
+            <(Requests, Requests, Requests)>::default();
+        for Release { id, ask, may_be_queued, reply } in &self.releases {
+            released.add(*id, ask);
+            if *may_be_queued {
+                withdrawn.add(*id, ask);
+            }
+            if reply.is_some() {
+                doubted.add(*id, ask);
+            }
+        }
+        let mut unsent = self.pending.values_mut().filter(|entry| !entry.was_sent);
+        unsent.by_ref().take(NEW_ASKS_PER_ROUND).for_each(|entry| entry.was_sent = true);
+        let has_more = unsent.next().is_some();
+        let asks: Vec<_> = self
+            .pending
+            .iter()
+            .filter(|(_, entry)| entry.was_sent)
+            .map(|(id, entry)| (*id, &entry.ask))
+            .collect();
+        let ids: Vec<_> = asks.iter().map(|(id, _)| *id).collect();
+
+        let renew_after = self.lease.mul_f64(RENEW_AFTER_SHARE);
+        let is_renewing =
+            self.session.as_ref().is_none_or(|session| session.renewed_at + renew_after <= began);
+        let (tenant, session) = (&self.tenant, self.session.as_ref().map(|session| session.id));
+        let renewal = is_renewing.then_some(self.lease);
+        let was_open = self.connection.is_open();
+        let done = self.connection.with(limit, async |db, store_id| {
+            Round {
+                store_id,
+                tenant,
+                session,
+                renewal,
+                ends_session,
+                released,
+                withdrawn,
+                doubted,
+                asks,
+            }
+            .run(db)
+            .await
+        });
+        let pause = match done.await {
+            Ok(Some(verdicts)) => {
+                let poll =
+                    if verdicts.awaits_transaction { POLL_TRANSACTION_EVERY } else { POLL_EVERY };
+                self.apply(verdicts, &ids, is_renewing.then_some(began)).await;
+                if has_more { Duration::ZERO } else { poll.min(renew_after) }
+            }
+            Ok(None) => {
+                self.abandon_session();
+                Duration::ZERO
+            }
+            Err(Failure::Contended) => Duration::ZERO,
+            // A connection that was left idle may simply have been closed.
+            Err(Failure::Error(_)) if was_open => Duration::ZERO,
+            Err(Failure::Error(error)) => {
+                self.report(&error);
+                RETRY_AFTER
+            }
+        };
+        self.next_round = Instant::now() + pause;
+    }
+
+    async fn apply(&mut self, verdicts: Verdicts, asked: &[i64], renewed_at: Option<Instant>) {
+        self.is_failing = false;
+        if let Some(renewed_at) = renewed_at {
+            let end = renewed_at + self.lease.mul_f64(TRUSTED_SHARE);
+            let lease =
+                self.session.take().map_or_else(|| Lease::until(end), |session| session.lease);
+            lease.extend(end);
+            self.session = Some(Session { id: verdicts.session, lease, renewed_at });
+        }
+        self.released_since_vacuum += self.releases.len();
+        for Release { id, reply, .. } in self.releases.drain(..) {
+            reply
+                .into_iter()
+                .for_each(|reply| drop(reply.send(Ok(verdicts.confirmed.contains(&id)))));
+        }
+        // If this process was paused, what it has just been granted may be gone already.
+        self.check_lease();
+        let Some(lease) = self.session.as_ref().map(|session| session.lease.clone()) else {
+            return;
+        };
+
+        for (id, outcome) in asked.iter().zip(verdicts.outcomes) {
+            let Some(mut entry) = self.pending.remove(id) else { continue };
+            entry.has_heard_of_outage = false;
+            match outcome {
+                Outcome::Granted { token } => {
+                    (entry.listener)(Event::Granted { token: token as u64, lease: lease.clone() });
+                    self.held.insert(*id, entry);
+                }
+                Outcome::Queued => {
+                    if !std::mem::replace(&mut entry.is_queued, true) {
+                        (entry.listener)(Event::Queued);
+                    }
+                    self.pending.insert(*id, entry);
+                }
+                Outcome::Refused => (entry.listener)(Event::Refused),
+            }
+        }
+        // A revoked hold stays here, so that its holder's release lets the name go sooner.
+        for (_, entry) in self
+            .held
+            .iter()
+            .filter(|(id, _)| verdicts.intact.as_ref().is_some_and(|intact| !intact.contains(id)))
+        {
+            (entry.listener)(Event::Lost(Reason::Forced));
+        }
+        if self.released_since_vacuum >= VACUUM_AFTER_RELEASES {
+            self.released_since_vacuum = 0;
+            // If it fails, autovacuum still comes.
+            let _ = self
+                .connection
+                .with(self.time_limit(), async |db, _| db.run(vec![step!(sql::VACUUM)]).await)
+                .await;
+        }
+    }
+
+    fn report(&mut self, error: &StoreError) {
+        if !std::mem::replace(&mut self.is_failing, true) {
+            tracing::warn!(target: "lockset", "{error}; nothing is granted until it is back");
+        }
+        for entry in self.pending.values_mut().filter(|entry| !entry.has_heard_of_outage) {
+            entry.has_heard_of_outage = true;
+            (entry.listener)(Event::Failed(error.clone()));
+        }
+        self.releases
+            .iter_mut()
+            .filter_map(|release| release.reply.take())
+            .for_each(|reply| drop(reply.send(Err(error.clone()))));
+    }
+
+    async fn run_script(&mut self, (steps, reply, since): Script) {
+        // A script cannot be run again in doubt, so a connection that was left idle is tested first.
+        let _ = self
+            .connection
+            .with(self.time_limit(), async |db, _| db.run(vec![step!(sql::READ_ID)]).await)
+            .await;
+        self.check_lease();
+        match self.connection.with(self.time_limit(), async |db, _| db.run(steps()).await).await {
+            Err(Failure::Contended) if since.elapsed() < PATIENCE && !reply.is_closed() => {
+                self.scripts.push_back((steps, reply, since));
+            }
+            done => {
+                let _ = reply.send(done.map_err(StoreError::from));
+                // It may have freed a name, and no database tells a connection of its own changes.
+                self.next_round = Instant::now();
+            }
+        }
+    }
+
+    /// Commits the last releases. If that fails, they expire with the session.
+    async fn close(mut self) {
+        for _ in 0..4 {
+            self.check_lease();
+            if self.session.is_none() {
+                return;
+            }
+            let had_releases = !self.releases.is_empty();
+            self.round(true).await;
+            if !had_releases || self.releases.is_empty() {
+                return;
+            }
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! Locks that survive restarts and span processes, on SQLite or PostgreSQL.
+//!
+//! [`Store::lock`] takes one by name, and [`Lock::on_store`](crate::Lock::on_store) puts a stream's
+//! Lock on the store. `docs/store.md` has the guarantees and how to run the database.
+
+mod admin;
+mod client;
+mod connection;
+mod db;
+mod driver;
+mod error;
+mod guard;
+mod key;
+mod link;
+#[cfg(feature = "postgres")]
+mod postgres;
+mod request;
+mod round;
+mod scene;
+mod schema;
+mod sql;
+#[cfg(feature = "sqlite")]
+mod sqlite;
+mod transaction;
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use tokio::sync::{mpsc, oneshot};
+
+pub use admin::{LockState, StoredHold, StoredWaiter};
+use client::Client;
+use connection::{Connection, PATIENCE};
+use db::{Address, Failure, step};
+pub use error::StoreError;
+use error::check_text;
+pub use guard::StoreGuard;
+pub use key::{KeyWriter, StoreKey};
+pub use request::StoreLock;
+#[cfg(feature = "sqlite")]
+pub use rusqlite;
+#[cfg(feature = "postgres")]
+pub use tokio_postgres;
+pub use transaction::Transaction;
+
+const MIN_LEASE: Duration = Duration::from_secs(1);
+const MAX_LEASE: Duration = Duration::from_secs(24 * 3600);
+/// How long dropping the last handle waits for the last releases to be committed.
+const CLOSE_LIMIT: Duration = Duration::from_secs(2);
+
+/// A database that holds locks, seen as one tenant. Clones share one connection.
+///
+/// It works on any executor, from a thread of its own. Dropping the last clone, and the last guard,
+/// blocks until the final releases are committed, or for two seconds at most.
+///
+/// ```
+/// use lockset::store::Store;
+///
+/// # #[cfg(not(feature = "sqlite"))] fn main() {}
+/// # #[cfg(feature = "sqlite")] #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let directory = tempfile::tempdir()?;
+/// # let path = directory.path().join("locks.db").display().to_string();
+/// let store = Store::open(&path).await?; // or "postgres://user@host/database"
+/// let guard = store.lock("nightly-report").await?;
+/// assert!(store.try_lock("nightly-report").await?.is_none());
+/// guard.unlock().await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Store(Arc<Inner>);
+
+struct Inner {
+    client: Client,
+    id: i64,
+    tenant: String,
+    owner: Arc<str>,
+    node: Option<Arc<str>>,
+    /// After `client`, whose drop is what ends the driver.
+    _closing: Closing,
+}
+
+/// Disconnects when the driver's thread has ended.
+struct Closing(Mutex<std::sync::mpsc::Receiver<()>>);
+
+impl Drop for Closing {
+    fn drop(&mut self) {
+        let _ = self.0.get_mut().map(|ended| ended.recv_timeout(CLOSE_LIMIT));
+    }
+}
+
+/// How to open a [`Store`], from [`Store::options`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct StoreOptions {
+    tenant: String,
+    owner: String,
+    node: Option<String>,
+    lease: Duration,
+}
+
+impl Store {
+    /// Opens a store with the default [options](Self::options).
+    ///
+    /// # Errors and cancel safety
+    ///
+    /// As [`StoreOptions::open`].
+    pub async fn open(path_or_url: &str) -> Result<Self, StoreError> {
+        Self::options().open(path_or_url).await
+    }
+
+    /// The defaults: the tenant `default`, this host and process as the owner, and a lease of 30 seconds.
+    pub fn options() -> StoreOptions {
+        let owner =
+            format!("{}:{}", gethostname::gethostname().to_string_lossy(), std::process::id());
+        StoreOptions { tenant: "default".into(), owner, node: None, lease: Duration::from_secs(30) }
+    }
+
+    /// The tenant whose locks this handle sees.
+    pub fn tenant(&self) -> &str {
+        &self.0.tenant
+    }
+}
+
+impl StoreOptions {
+    /// Scopes every name to this tenant. The same name in two tenants is two locks.
+    pub fn tenant(self, tenant: impl Into<String>) -> Self {
+        Self { tenant: tenant.into(), ..self }
+    }
+
+    /// Labels this handle's holds and its places in queues.
+    pub fn owner(self, owner: impl Into<String>) -> Self {
+        Self { owner: owner.into(), ..self }
+    }
+
+    /// Says that this node is starting. Opening clears the tenant's holds that it took before with
+    /// [`clear_on_restart`](StoreLock::clear_on_restart), so no two running processes may share a node.
+    pub fn node(self, node: impl Into<String>) -> Self {
+        Self { node: Some(node.into()), ..self }
+    }
+
+    /// How long the holds and places of a process outlast it: from a second to a day. They are
+    /// renewed every quarter of this, and given up if four fifths pass without a renewal.
+    pub fn lease(self, lease: Duration) -> Self {
+        Self { lease, ..self }
+    }
+
+    /// Connects to a SQLite file, or to a `postgres://` URL, and creates the tables if they are missing.
+    ///
+    /// # Errors
+    ///
+    /// If an option or the address is wrong, the database cannot be reached, or its schema is newer.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future leaves the tables either created or not, and holds nothing.
+    pub async fn open(self, path_or_url: &str) -> Result<Store, StoreError> {
+        let Self { tenant, owner, node, lease } = self;
+        check_text("tenant", &tenant)?;
+        check_text("owner", &owner)?;
+        node.iter().try_for_each(|node| check_text("node", node))?;
+        if !(MIN_LEASE..=MAX_LEASE).contains(&lease) {
+            return Err(StoreError::Invalid(format!(
+                "a lease must be from a second to a day, not {lease:?}"
+            )));
+        }
+        let mut connection = Connection::new(Address::parse(path_or_url)?, lease);
+
+        let (commands, inbox) = mpsc::unbounded_channel();
+        let (opened, has_opened) = oneshot::channel();
+        let (ending, ended) = std::sync::mpsc::channel();
+        let driver_tenant = tenant.clone();
+        let drive = async move || {
+            let began = Instant::now();
+            let id = loop {
+                match connection.with(PATIENCE, async |_, id| Ok(id)).await {
+                    Err(Failure::Contended) if began.elapsed() < PATIENCE => {}
+                    id => break id.map_err(StoreError::from),
+                }
+            };
+            if opened.send(id).is_ok() {
+                driver::Driver::new(connection, driver_tenant, lease).run(inbox).await;
+            }
+        };
+        let unavailable = |error: std::io::Error| StoreError::Unavailable(error.to_string());
+        let thread = std::thread::Builder::new().name("lockset-store".into());
+        let run = move || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+            let _ = runtime.map(|runtime| runtime.block_on(drive()));
+            drop::<std::sync::mpsc::Sender<()>>(ending);
+        };
+        thread.spawn(run).map_err(unavailable)?;
+
+        let id = has_opened.await.map_err(|_| client::driver_gone())??;
+        let (client, _closing) = (Client(commands), Closing(Mutex::new(ended)));
+        let store = Store(Arc::new(Inner {
+            client,
+            id,
+            tenant,
+            owner: owner.into(),
+            node: node.map(Arc::from),
+            _closing,
+        }));
+        if let Some(node) = store.0.node.clone() {
+            store.write(move |tenant| vec![step!(sql::CLEAR_NODE, tenant, &*node)]).await?;
+        }
+        Ok(store)
+    }
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Store").field("tenant", &self.0.tenant).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,138 @@
+//! One transaction of the driver: release, read, decide, write.
+//!
+//! Rounds run one at a time across all processes, so each sees a settled state, and tokens and
+//! tickets drawn from one counter rise in the order of the commits. A round takes what it knows of
+//! its own requests from the database, so after a commit whose answer was lost it can just run again.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ahash::AHashSet;
+
+use super::db::{Db, Failure, Row, last, step};
+use super::error::millis;
+use super::scene::Scene;
+use super::sql;
+
+/// A request for one or more names.
+#[derive(Clone)]
+pub(super) struct Ask {
+    /// Sorted, and without repeats.
+    pub names: Vec<String>,
+    pub owner: Arc<str>,
+    pub waits: bool,
+    /// For a hold that lasts this long by itself, and not as long as its session.
+    pub fixed: Option<Duration>,
+    /// The node whose next start clears a fixed hold.
+    pub node: Option<Arc<str>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Outcome {
+    Granted { token: i64 },
+    Queued,
+    Refused,
+}
+
+/// Requests of one session, as the lists that statements take.
+#[derive(Clone, Default)]
+pub(super) struct Requests {
+    names: Vec<String>,
+    ids: Vec<i64>,
+}
+
+impl Requests {
+    pub fn add(&mut self, id: i64, ask: &Ask) {
+        self.names.extend_from_slice(&ask.names);
+        self.ids.push(id);
+    }
+}
+
+pub(super) struct Round<'a> {
+    pub store_id: i64,
+    pub tenant: &'a str,
+    /// `None` opens one.
+    pub session: Option<i64>,
+    /// Extends the session to this long from now.
+    pub renewal: Option<Duration>,
+    pub ends_session: bool,
+    /// Requests that may have a hold, and those that may have a place in a queue, to be given up.
+    pub released: Requests,
+    pub withdrawn: Requests,
+    /// Those of `released` whose callers want to know whether they were still held.
+    pub doubted: Requests,
+    /// In the order in which they were made.
+    pub asks: Vec<(i64, &'a Ask)>,
+}
+
+pub(super) struct Verdicts {
+    pub session: i64,
+    /// For each of the asks.
+    pub outcomes: Vec<Outcome>,
+    /// Those of `doubted` that were still held.
+    pub confirmed: AHashSet<i64>,
+    /// If a hold of the session has been released by force, the requests that still have theirs.
+    pub intact: Option<AHashSet<i64>>,
+    /// Whether an ask waits for a caller's transaction, whose end nobody announces.
+    pub awaits_transaction: bool,
+}
+
+impl Round<'_> {
+    /// Returns `None` if the session has expired.
+    pub async fn run(self, db: &mut Db) -> Result<Option<Verdicts>, Failure> {
+        let (tenant, known_session) = (self.tenant, self.session.unwrap_or(0));
+        let own = |sql, requests: Requests| {
+            step!(sql, tenant, requests.names, known_session, requests.ids)
+        };
+        let freed = [&self.released.names[..], &self.withdrawn.names].concat();
+        let names: Vec<_> = self.asks.iter().flat_map(|(_, ask)| &ask.names).cloned().collect();
+        let mut steps = vec![
+            step!(sql::BEGIN),
+            step!(sql::LATCH, self.store_id),
+            own(sql::READ_OWN_INTACT, self.doubted),
+            own(sql::DELETE_OWN_HOLDS, self.released),
+            own(sql::DELETE_OWN_WAITS, self.withdrawn),
+            step!(sql::NOTIFY_WAITERS, tenant, freed, known_session),
+        ];
+        steps.extend(Scene::reads(tenant, known_session, names));
+        let [doubted, _, _, _, reads @ ..] = last::<9>(db.run(steps).await?);
+        let mut scene = Scene::new(&reads, self.store_id, tenant, known_session)?;
+
+        let session = match self.session {
+            None => scene.draw(),
+            Some(session) if scene.own_session.is_some() => session,
+            Some(_) => return db.run(vec![step!(sql::ROLLBACK)]).await.map(|_| None),
+        };
+        let outcomes = self.asks.iter().map(|&(id, ask)| scene.decide(id, ask)).collect();
+        let awaits_transaction = scene.awaits_transaction;
+
+        let (now, is_revoked) = (scene.now, scene.own_session.is_some_and(|own| own.is_revoked));
+        let expires_at = self.renewal.map(|lease| now + millis(lease));
+        let mut steps = Vec::new();
+        if let Some(expires_at) =
+            expires_at.or(scene.own_session.filter(|_| is_revoked).map(|own| own.expires_at))
+        {
+            steps.extend([
+                step!(sql::WRITE_SESSION, session, expires_at),
+                step!(sql::PURGE_EXPIRED, now),
+            ]);
+        }
+        if self.ends_session {
+            steps.push(step!(sql::END_SESSION, session));
+        }
+        steps.extend(scene.writes(session));
+        if is_revoked {
+            steps.push(step!(sql::READ_INTACT, tenant, session));
+        }
+        steps.push(step!(sql::COMMIT));
+        let [intact, _] = last(db.run(steps).await?);
+        let ids = |rows: Vec<Row>| rows.iter().map(|row| row.int(0)).collect();
+        Ok(Some(Verdicts {
+            session,
+            outcomes,
+            confirmed: ids(doubted),
+            intact: is_revoked.then(|| ids(intact)),
+            awaits_transaction,
+        }))
+    }
+}

@@ -1,0 +1,54 @@
+//! Creates the store's tables, or checks that they are of a version that this release knows.
+
+use super::StoreError;
+use super::db::{Db, Failure, last, step};
+use super::sql;
+
+/// The latch under which a schema is created. No store has it as its id.
+const SETUP_LATCH: i64 = 0;
+
+/// Returns the store's id, a random number that tells it from any other.
+pub(super) async fn open(db: &mut Db) -> Result<i64, Failure> {
+    let [mut tables] = last(db.run(vec![step!(sql::HAS_SCHEMA)]).await?);
+    if tables.is_empty() {
+        [tables] = last(
+            db.run(vec![step!(sql::BEGIN), step!(sql::LATCH, SETUP_LATCH), step!(sql::HAS_SCHEMA)])
+                .await?,
+        );
+        if tables.is_empty() {
+            // One at a time, since a statement cannot be prepared before its table exists.
+            for &statement in sql::SCHEMA {
+                db.run(vec![step!(statement)]).await?;
+            }
+            let id = 1
+                + (ahash::RandomState::new().hash_one(std::process::id()) % i32::MAX as u64) as i64;
+            db.run(vec![step!(sql::WRITE_META, sql::VERSION, id)]).await?;
+        }
+        db.run(vec![step!(sql::COMMIT)]).await?;
+    }
+    let [version] = last(db.run(vec![step!(sql::READ_VERSION)]).await?);
+    match version.first().map(|row| row.int(0)) {
+        Some(found) if found > sql::VERSION => {
+            Err(StoreError::NewerSchema { found, supported: sql::VERSION }.into())
+        }
+        _ => first_int(&last::<1>(db.run(vec![step!(sql::READ_ID)]).await?)[0]),
+    }
+}
+
+/// The first column of what was read from the one row of `lockset_meta`.
+pub(super) fn first_int(rows: &[super::db::Row]) -> Result<i64, Failure> {
+    Ok(rows
+        .first()
+        .ok_or_else(|| StoreError::Unavailable("the table lockset_meta is empty".into()))?
+        .int(0))
+}
+
+/// The number by which a caller's open transaction marks a name. It is FNV-1a, so it never changes.
+pub(super) fn mark(store_id: i64, tenant: &str, name: &str) -> i64 {
+    let bytes =
+        store_id.to_le_bytes().into_iter().chain(tenant.bytes()).chain([0]).chain(name.bytes());
+    let hash = bytes.fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
+        (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
+    });
+    (hash >> 1) as i64
+}
