@@ -6,6 +6,7 @@ use super::{Claim, HoldId, Place, Table};
 impl<K> Table<K> {
     /// Leaves a hold in place until an unlock names it.
     pub fn detach(&mut self, id: HoldId) {
+        let needs_index = self.unlocks_by_token_alone;
         let Some(lead) = self.live_mut(id) else { return };
         if lead.entry == NIL {
             // Without a key, no unlock could ever name it.
@@ -13,7 +14,7 @@ impl<K> Table<K> {
         }
         lead.place = Place::Detached;
         // Holders join at the back, so a hold that is first on its only key can be found there.
-        if lead.links.prev != NIL || lead.sibling != NIL {
+        if needs_index || lead.links.prev != NIL || lead.sibling != NIL {
             lead.referenced = true;
             self.detached.insert(id.token, id.index);
         }
@@ -28,6 +29,7 @@ impl<K: Eq> Table<K> {
             Some(token) => self.detached_by_token(entry, token),
             None => self.detached_by_key(entry),
         });
+        let found = found.or_else(|| self.detached_by_token_alone(token?));
         match found {
             Some(lead) => self.end_hold(lead),
             None => {
@@ -58,6 +60,13 @@ impl<K: Eq> Table<K> {
             lead
         };
         (self.holds[lead].place == Place::Detached).then_some(lead)
+    }
+
+    fn detached_by_token_alone(&self, token: u64) -> Option<u32> {
+        let lead = *self.detached.get(&token).filter(|_| self.unlocks_by_token_alone)?;
+        // A hold on a store goes by the store's token, and the same number here is a coincidence.
+        let is_meant = self.fencing_token(HoldId { index: lead, token }) == token;
+        (is_meant && self.holds[lead].place == Place::Detached).then_some(lead)
     }
 
     fn detached_by_key(&self, entry: u32) -> Option<u32> {

@@ -100,6 +100,8 @@ pub(crate) struct Table<K> {
     pub chores: Chores<K>,
     /// False for the crate's own key types, which are safe to drop anywhere.
     pub defers_key_drops: bool,
+    /// Whether a token alone names a detached hold, as it must where a record's key can change.
+    pub unlocks_by_token_alone: bool,
 
     pub held: Gauge,
     pub waiting: Gauge,
@@ -150,6 +152,7 @@ impl<K> Table<K> {
                 alarm_moved: false,
             },
             defers_key_drops: true,
+            unlocks_by_token_alone: false,
             held: Gauge::default(),
             waiting: Gauge::default(),
             late: 0,

@@ -95,3 +95,18 @@ fn an_unknown_or_repeated_variable_is_refused() {
     assert!(error(&twice[..1]).ends_with(r#"no variable "n"; the variables are ["shards"]"#));
     assert_eq!(error(&twice), r#"more than one variable is named "shards""#);
 }
+#[test]
+fn a_token_frees_its_own_hold_after_the_variable_has_changed() {
+    let (set, shards, key) = sharded(10);
+    let mut lock = source([rows(0, &[13, 1])]).lock_batches(key);
+    let reply = granted(&mut lock).detach("token").unwrap().slice(0, 1);
+
+    // 13 then falls in shard 1, which the other row holds.
+    shards.set(Int64Array::new_scalar(4)).unwrap();
+    let key = set.bind_sql_with(&reply.schema(), &["key % @shards"], &[shards]).unwrap();
+    let replies = source([reply.clone(), reply]);
+    let mut unlock = replies.unlock_batches_by_token(key, "token").unwrap().strict();
+    granted(&mut unlock);
+    assert_eq!(refusal(next(&mut unlock)).0, lockset::Reason::Unmatched);
+    assert_eq!([3, 1].map(|shard| holders_and_waiters(&set, shard)), [(0, 0), (1, 0)]);
+}

@@ -172,6 +172,8 @@ impl BatchLockSet {
         variables: &[Variable],
     ) -> Result<BatchKey, KeyError> {
         let expressions = KeyExpressions::compile(input, expressions, variables)?;
-        BatchKey::bind(self, input, Source::Sql(expressions))
+        let key = BatchKey::bind(self, input, Source::Sql(expressions))?;
+        self.keys.visit().unlocks_by_token_alone |= !variables.is_empty();
+        Ok(key)
     }
 }
