@@ -25,3 +25,10 @@ fn nonzero(name: &str, limit: usize) -> usize {
     assert!(limit > 0, "`{name}` must be at least 1");
     limit
 }
+
+/// The manual's examples run as doctests.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../docs/options.md")]
+    struct Options;
+}

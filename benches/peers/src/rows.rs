@@ -15,6 +15,7 @@ use crate::report::Row;
 use crate::subject;
 
 pub const TWO_KEYS: &str = "two-keys";
+pub const SCALING_KEYS: u64 = 32;
 
 type Lineup = Vec<Contender<Shape>>;
 
@@ -132,14 +133,15 @@ fn arrow_rows(bench: &mut Bench, shapes: &Shapes) {
     }
 }
 
-/// With fewer keys than slots, a Lock reads ahead until its limit of waiting records stops it.
+/// With fewer keys than slots, all the records are read, and wait, before most can run.
 fn scaling_row(bench: &mut Bench) {
     let row = Row::new("scaling", None);
     let contenders =
         [Contender::lockset(subject::process_full_buffer), hand_written::<PendingOnce, NARROW>()];
-    let mut shape = Shape::generated("", Spread::Uniform(32), 2_000_000, Keying::Integer, 11);
     for (name, waiting) in [("1k", 1_000), ("30k", 30_000), ("1m", 1_000_000)] {
-        shape.name = format!("{name}-waiting");
+        let name = format!("{name}-waiting");
+        let mut shape =
+            Shape::generated(&name, Spread::Uniform(SCALING_KEYS), waiting, Keying::Integer, 11);
         shape.max_waiting = waiting;
         bench.compare(&row, &shape, &contenders);
     }

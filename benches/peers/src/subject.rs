@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 use futures_buffered::BufferedStreamExt;
 use lockset::arrow::{BatchLockSet, BatchStreamExt};
 use lockset::{LockSet, LockStreamExt};
@@ -13,6 +13,7 @@ use crate::input::guards::{GuardJob, Key, KeyedMutex, lock_and_drop};
 use crate::input::record::{NARROW, Record, records};
 use crate::input::section::{PendingOnce, RoundTrip, Section};
 use crate::input::shapes::Shape;
+use crate::rows::SCALING_KEYS;
 
 const LEASE: Duration = Duration::from_secs(60);
 const CHUNK_LIMIT: usize = 256;
@@ -22,24 +23,30 @@ fn time_on_set(pipeline: impl AsyncFnOnce(&LockSet<u64>)) -> Duration {
     time(async { pipeline(&LockSet::new("bench")).await })
 }
 
-async fn process_on<S: Section, const PAD: usize>(set: &LockSet<u64>, shape: &Shape) {
-    let outputs = stream::iter(records::<PAD>(shape))
+fn outputs<S: Section, const PAD: usize>(
+    set: &LockSet<u64>,
+    shape: &Shape,
+) -> impl Stream<Item = Record<PAD>> + Unpin {
+    stream::iter(records::<PAD>(shape))
         .lock_by(set, Record::key)
         .max_waiting(shape.max_waiting)
-        .process(shape.concurrency, |record| S::carry(record.position, record));
-    drain(outputs).await;
+        .process(shape.concurrency, |record| S::carry(record.position, record))
 }
 
 pub fn process<S: Section, const PAD: usize>(shape: &Shape) -> Duration {
-    time_on_set(async |set| process_on::<S, PAD>(set, shape).await)
+    time_on_set(async |set| drain(outputs::<S, PAD>(set, shape)).await)
 }
 
-/// `process`, for a shape that says nothing about scaling unless it fills the buffer.
+/// `process` behind a guard on every key, which leaves once all the records are waiting.
 pub fn process_full_buffer(shape: &Shape) -> Duration {
     time_on_set(async |set| {
-        process_on::<PendingOnce, NARROW>(set, shape).await;
-        let peak = set.metrics().peak_waiting as f64;
-        assert!(peak >= 0.9 * shape.max_waiting as f64, "only {peak} records waited");
+        let guard = set.lock_all(0..SCALING_KEYS).await;
+        let mut outputs = outputs::<PendingOnce, NARROW>(set, shape);
+        while set.metrics().waiting < shape.len() as u64 {
+            assert!(futures::poll!(outputs.next()).is_pending());
+        }
+        drop(guard);
+        drain(outputs).await;
     })
 }
 
