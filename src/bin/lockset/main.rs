@@ -4,6 +4,7 @@
 
 mod group;
 mod run;
+mod store;
 mod terminal;
 
 use std::process::ExitCode;
@@ -25,15 +26,18 @@ struct Cli {
 enum Command {
     /// Run a job for each record of a file, in parallel, with each key's jobs in order
     Run(run::Options),
+    #[command(flatten)]
+    Store(store::Command),
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
+    let outcome = match store::secrets::parse_arguments::<Cli>().command {
         Command::Run(options) => run::run(options).await,
+        Command::Store(command) => command.run().await,
     };
     outcome.unwrap_or_else(|error| {
-        terminal::say(format_args!("{error:#}"));
+        store::secrets::say(format_args!("{error:#}"));
         ExitCode::from(TROUBLE)
     })
 }
