@@ -180,7 +180,7 @@ impl Store {
     ) -> Result<Results, StoreError> {
         let id = self.0.id;
         let in_transaction = move |tenant: &str| {
-            [step!(sql::BEGIN), step!(sql::LATCH, id)]
+            [step!(sql::BEGIN), step!(sql::LATCH, id), step!(sql::BE_IMPATIENT)]
                 .into_iter()
                 .chain(steps(tenant))
                 .chain([step!(sql::COMMIT)])

@@ -60,6 +60,8 @@ pub(super) enum Command {
     Release(i64, Option<Reply<bool>>),
     /// Leaves a fixed hold to itself.
     Keep(i64),
+    /// The sender is dropped once the releases before this are committed.
+    Flush(std::sync::mpsc::Sender<()>),
     Run(Box<dyn Fn() -> Vec<Step> + Send>, Reply<Results>),
 }
 

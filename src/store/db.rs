@@ -147,11 +147,7 @@ impl Address {
             #[cfg(not(feature = "postgres"))]
             return wrong("a PostgreSQL URL needs the `postgres` feature");
         }
-        let has_user_info = address.split_once('@').is_some_and(|(before, _)| {
-            // A drive letter is no user name.
-            before.bytes().skip(2).any(|byte| byte == b':')
-        });
-        if address.contains("://") || address.contains("password=") || has_user_info {
+        if resembles_server(address) {
             return wrong(
                 "a URL must begin with postgres:// or postgresql://, and a SQLite store is a plain path",
             );
@@ -168,6 +164,19 @@ impl Address {
         #[cfg(not(feature = "sqlite"))]
         return wrong("a path needs the `sqlite` feature");
     }
+}
+
+/// A misspelt URL must not become a file, which would exclude nobody and be named after a password.
+fn resembles_server(address: &str) -> bool {
+    let address = address.to_ascii_lowercase().replace(char::is_whitespace, "");
+    let has_drive = matches!(address.as_bytes(), [_, b':', b'/' | b'\\', ..]);
+    let has_user_info = address
+        .rsplit_once('@')
+        .is_some_and(|(before, _)| before.matches(':').count() > usize::from(has_drive));
+    let schemes = ["postgres:", "postgresql:", "postgres//", "postgresql//"];
+    has_user_info
+        || schemes.iter().any(|scheme| address.starts_with(scheme))
+        || ["://", "password=", "host=", "dbname="].iter().any(|sign| address.contains(sign))
 }
 
 pub(super) enum Db {

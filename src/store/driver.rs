@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ahash::AHashMap;
+use ahash::{AHashMap, AHashSet};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::mpsc::error::TryRecvError;
 
@@ -15,7 +15,7 @@ use super::client::{Command, Event, Lease, Listener, Reply};
 use super::connection::{Connection, PATIENCE};
 use super::db::{Failure, Results, Step, step};
 use super::round::{Ask, Outcome, Requests, Round, Verdicts};
-use super::{StoreError, sql};
+use super::{StoreError, schema, sql};
 use crate::Reason;
 
 /// Holders give up with this share of the lease gone, which leaves them the rest in which to stop.
@@ -25,6 +25,8 @@ const RENEW_AFTER_SHARE: f64 = 0.25;
 pub(super) const POLL_EVERY: Duration = Duration::from_millis(250);
 const POLL_TRANSACTION_EVERY: Duration = Duration::from_millis(20);
 const RETRY_AFTER: Duration = Duration::from_millis(100);
+/// A database that another connection has kept locked for this long counts as unavailable.
+const CONTENDED_LIMIT: Duration = Duration::from_secs(3);
 const NEW_ASKS_PER_ROUND: usize = 4096;
 const VACUUM_AFTER_RELEASES: usize = 50_000;
 
@@ -61,9 +63,15 @@ pub(super) struct Driver {
     pending: BTreeMap<i64, Entry>,
     held: AHashMap<i64, Entry>,
     releases: Vec<Release>,
+    /// The releases that are known to have been held to the end.
+    confirmed: AHashSet<i64>,
+    /// Dropped once no release is left to commit.
+    flushes: Vec<std::sync::mpsc::Sender<()>>,
     scripts: VecDeque<Script>,
     /// When the next round is due, if there is anything to do.
     next_round: Instant,
+    /// When the first of the rounds began that have not been seen to commit.
+    in_doubt_since: Option<Instant>,
     is_failing: bool,
     released_since_vacuum: usize,
 }
@@ -78,7 +86,10 @@ impl Driver {
             pending: BTreeMap::new(),
             held: AHashMap::new(),
             releases: Vec::new(),
+            confirmed: AHashSet::new(),
+            flushes: Vec::new(),
             scripts: VecDeque::new(),
+            in_doubt_since: None,
             next_round: Instant::now(),
             is_failing: false,
             released_since_vacuum: 0,
@@ -96,8 +107,14 @@ impl Driver {
                 Err(TryRecvError::Disconnected) => return self.close().await,
             }
             self.check_lease();
+            if self.releases.is_empty() {
+                self.flushes.clear();
+            }
             let has_work =
                 !(self.pending.is_empty() && self.held.is_empty() && self.releases.is_empty());
+            if !has_work {
+                self.in_doubt_since = None;
+            }
             let is_due = has_work && self.next_round <= Instant::now();
             if is_due {
                 self.round(false).await;
@@ -144,6 +161,7 @@ impl Driver {
                 }
             }
             Command::Keep(id) => return drop(self.held.remove(&id)),
+            Command::Flush(done) => return self.flushes.push(done),
             Command::Run(steps, reply) => {
                 return self.scripts.push_back((steps, reply, Instant::now()));
             }
@@ -172,10 +190,14 @@ impl Driver {
         self.session = None;
         self.held.drain().for_each(|(_, entry)| (entry.listener)(Event::Lost(Reason::LeaseEnded)));
         self.pending.values_mut().for_each(|entry| entry.was_sent = false);
-        self.releases
-            .drain(..)
-            .filter_map(|release| release.reply)
-            .for_each(|reply| drop(reply.send(Ok(false))));
+        self.answer_releases();
+    }
+
+    fn answer_releases(&mut self) {
+        for Release { id, reply, .. } in self.releases.drain(..) {
+            let _ = reply.map(|reply| reply.send(Ok(self.confirmed.contains(&id))));
+        }
+        self.confirmed.clear();
     }
 
     async fn round(&mut self, ends_session: bool) {
@@ -192,7 +214,10 @@ impl Driver {
             }
         }
         let mut unsent = self.pending.values_mut().filter(|entry| !entry.was_sent);
-        unsent.by_ref().take(NEW_ASKS_PER_ROUND).for_each(|entry| entry.was_sent = true);
+        // The round that opens a session asks for nothing. If its answer were lost, so would be the
+        // session's id, and the requests would wait behind their own holds.
+        let new_asks = if self.session.is_some() { NEW_ASKS_PER_ROUND } else { 0 };
+        unsent.by_ref().take(new_asks).for_each(|entry| entry.was_sent = true);
         let has_more = unsent.next().is_some();
         let asks: Vec<_> = self
             .pending
@@ -208,6 +233,10 @@ impl Driver {
         let (tenant, session) = (&self.tenant, self.session.as_ref().map(|session| session.id));
         let renewal = is_renewing.then_some(self.lease);
         let was_open = self.connection.is_open();
+        // A round whose answer was lost may have carried the news of a release by force.
+        let verifies_holds = self.in_doubt_since.is_some() && !self.held.is_empty();
+        let in_doubt_since = *self.in_doubt_since.get_or_insert(began);
+        let confirmed = &mut self.confirmed;
         let done = self.connection.with(limit, async |db, store_id| {
             Round {
                 store_id,
@@ -218,6 +247,8 @@ impl Driver {
                 released,
                 withdrawn,
                 doubted,
+                confirmed,
+                verifies_holds,
                 asks,
             }
             .run(db)
@@ -234,11 +265,11 @@ impl Driver {
                 self.abandon_session();
                 Duration::ZERO
             }
-            Err(Failure::Contended) => Duration::ZERO,
+            Err(Failure::Contended) if in_doubt_since.elapsed() < CONTENDED_LIMIT => Duration::ZERO,
             // A connection that was left idle may simply have been closed.
             Err(Failure::Error(_)) if was_open => Duration::ZERO,
-            Err(Failure::Error(error)) => {
-                self.report(&error);
+            Err(failure) => {
+                self.report(&failure.into());
                 RETRY_AFTER
             }
         };
@@ -246,7 +277,7 @@ impl Driver {
     }
 
     async fn apply(&mut self, verdicts: Verdicts, asked: &[i64], renewed_at: Option<Instant>) {
-        self.is_failing = false;
+        (self.is_failing, self.in_doubt_since) = (false, None);
         if let Some(renewed_at) = renewed_at {
             let end = renewed_at + self.lease.mul_f64(TRUSTED_SHARE);
             let lease =
@@ -254,12 +285,9 @@ impl Driver {
             lease.extend(end);
             self.session = Some(Session { id: verdicts.session, lease, renewed_at });
         }
-        self.released_since_vacuum += self.releases.len();
-        for Release { id, reply, .. } in self.releases.drain(..) {
-            reply
-                .into_iter()
-                .for_each(|reply| drop(reply.send(Ok(verdicts.confirmed.contains(&id)))));
-        }
+        self.released_since_vacuum +=
+            self.releases.iter().map(|release| release.ask.names.len()).sum::<usize>();
+        self.answer_releases();
         // If this process was paused, what it has just been granted may be gone already.
         self.check_lease();
         let Some(lease) = self.session.as_ref().map(|session| session.lease.clone()) else {
@@ -268,14 +296,14 @@ impl Driver {
 
         for (id, outcome) in asked.iter().zip(verdicts.outcomes) {
             let Some(mut entry) = self.pending.remove(id) else { continue };
-            entry.has_heard_of_outage = false;
+            let was_failing = std::mem::take(&mut entry.has_heard_of_outage);
             match outcome {
                 Outcome::Granted { token } => {
                     (entry.listener)(Event::Granted { token: token as u64, lease: lease.clone() });
                     self.held.insert(*id, entry);
                 }
                 Outcome::Queued => {
-                    if !std::mem::replace(&mut entry.is_queued, true) {
+                    if !std::mem::replace(&mut entry.is_queued, true) || was_failing {
                         (entry.listener)(Event::Queued);
                     }
                     self.pending.insert(*id, entry);
@@ -284,12 +312,11 @@ impl Driver {
             }
         }
         // A revoked hold stays here, so that its holder's release lets the name go sooner.
-        for (_, entry) in self
-            .held
-            .iter()
-            .filter(|(id, _)| verdicts.intact.as_ref().is_some_and(|intact| !intact.contains(id)))
-        {
-            (entry.listener)(Event::Lost(Reason::Forced));
+        if let Some(intact) = verdicts.intact {
+            self.held
+                .iter()
+                .filter(|(id, entry)| !intact.contains(id) && !entry.ask.names.is_empty())
+                .for_each(|(_, entry)| (entry.listener)(Event::Lost(Reason::Forced)));
         }
         if self.released_since_vacuum >= VACUUM_AFTER_RELEASES {
             self.released_since_vacuum = 0;
@@ -317,9 +344,10 @@ impl Driver {
 
     async fn run_script(&mut self, (steps, reply, since): Script) {
         // A script cannot be run again in doubt, so a connection that was left idle is tested first.
+        // If that fails, or finds a newer schema, connecting again gives the error.
         let _ = self
             .connection
-            .with(self.time_limit(), async |db, _| db.run(vec![step!(sql::READ_ID)]).await)
+            .with(self.time_limit(), async |db, _| schema::check_version(db).await)
             .await;
         self.check_lease();
         match self.connection.with(self.time_limit(), async |db, _| db.run(steps()).await).await {

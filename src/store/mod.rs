@@ -30,7 +30,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::{mpsc, oneshot};
 
 pub use admin::{LockState, StoredHold, StoredWaiter};
-use client::Client;
+use client::{Client, Command};
 use connection::{Connection, PATIENCE};
 use db::{Address, Failure, step};
 pub use error::StoreError;
@@ -80,12 +80,23 @@ struct Inner {
     _closing: Closing,
 }
 
-/// Disconnects when the driver's thread has ended.
-struct Closing(Mutex<std::sync::mpsc::Receiver<()>>);
+/// Waits, when it is dropped, for the releases that are on their way.
+struct Closing {
+    commands: mpsc::WeakUnboundedSender<Command>,
+    /// Disconnects when the driver's thread has ended.
+    ended: Mutex<std::sync::mpsc::Receiver<()>>,
+}
 
 impl Drop for Closing {
     fn drop(&mut self) {
-        let _ = self.0.get_mut().map(|ended| ended.recv_timeout(CLOSE_LIMIT));
+        // The driver does not end while a stream's records still hold keys.
+        if let Some(commands) = self.commands.upgrade() {
+            let (done, is_done) = std::sync::mpsc::channel();
+            let _ = commands.send(Command::Flush(done));
+            let _ = is_done.recv_timeout(CLOSE_LIMIT);
+        } else {
+            let _ = self.ended.get_mut().map(|ended| ended.recv_timeout(CLOSE_LIMIT));
+        }
     }
 }
 
@@ -192,9 +203,9 @@ impl StoreOptions {
         thread.spawn(run).map_err(unavailable)?;
 
         let id = has_opened.await.map_err(|_| client::driver_gone())??;
-        let (client, _closing) = (Client(commands), Closing(Mutex::new(ended)));
+        let _closing = Closing { commands: commands.downgrade(), ended: Mutex::new(ended) };
         let store = Store(Arc::new(Inner {
-            client,
+            client: Client(commands),
             id,
             tenant,
             owner: owner.into(),

@@ -108,7 +108,15 @@ pub(super) struct Db {
 
 impl Db {
     pub async fn connect(address: &Address, idle_limit: Duration) -> Result<Self, Failure> {
-        let (client, mut connection) = address.config.connect(address.tls.clone()).await?;
+        let (client, mut connection) =
+            address.config.connect(address.tls.clone()).await.map_err(refusal)?;
+        // In another encoding, one name that does not convert would fail every round that carries it.
+        if connection
+            .parameter("server_encoding")
+            .is_some_and(|name| !["UTF8", "SQL_ASCII"].contains(&name))
+        {
+            return Err(StoreError::Address("the database's encoding must be UTF8".into()).into());
+        }
         let changed = Arc::new(Notify::new());
         let notify = changed.clone();
         let connection = tokio::spawn(async move {
@@ -125,11 +133,14 @@ impl Db {
         // planner is held to their indexes. A grant must survive a crash, whatever the server's default.
         let settings = format!(
             "SET lock_timeout = {}; SET idle_in_transaction_session_timeout = {}; SET jit = off;
+            SET tcp_user_timeout = {};
             SET enable_seqscan = off; SET enable_bitmapscan = off; SET plan_cache_mode = force_custom_plan;
             SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
             LISTEN lockset",
             CONTENTION_LIMIT.as_millis(),
             idle_limit.as_millis(),
+            // A client that is paused while its rows are being sent is not idle, and has the latch.
+            super::connection::PATIENCE.as_millis(),
         );
         db.client.batch_execute(&settings).await?;
         Ok(db)
@@ -201,6 +212,22 @@ fn row(row: &tokio_postgres::Row) -> Result<Row, tokio_postgres::Error> {
         Ok(cell.unwrap_or(Value::Null))
     });
     cells.collect::<Result<_, _>>().map(Row)
+}
+
+/// A server that refuses a connection quotes parts of the URL, where a typo may have put the password.
+fn refusal(error: tokio_postgres::Error) -> Failure {
+    let cause = match error.code() {
+        None => return error.into(),
+        Some(&SqlState::INVALID_PASSWORD) => "the user or the password is wrong".into(),
+        Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION) => {
+            "the server does not know the user, or its pg_hba.conf refuses the connection".into()
+        }
+        Some(&SqlState::INVALID_CATALOG_NAME) => "the database does not exist".into(),
+        Some(&SqlState::CANNOT_CONNECT_NOW) => "the server is starting or stopping".into(),
+        Some(&SqlState::TOO_MANY_CONNECTIONS) => "the server has too many connections".into(),
+        Some(other) => format!("the server refused the connection with SQLSTATE {}", other.code()),
+    };
+    StoreError::Unavailable(cause).into()
 }
 
 impl From<tokio_postgres::Error> for Failure {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use ahash::AHashSet;
 
-use super::db::{Db, Failure, Row, last, step};
+use super::db::{Db, Failure, last, step};
 use super::error::millis;
 use super::scene::Scene;
 use super::sql;
@@ -61,6 +61,10 @@ pub(super) struct Round<'a> {
     pub withdrawn: Requests,
     /// Those of `released` whose callers want to know whether they were still held.
     pub doubted: Requests,
+    /// Gains those of `doubted` that were, even if the commit's answer is then lost.
+    pub confirmed: &'a mut AHashSet<i64>,
+    /// Asks which holds are intact, even if the session is not marked as having lost one.
+    pub verifies_holds: bool,
     /// In the order in which they were made.
     pub asks: Vec<(i64, &'a Ask)>,
 }
@@ -69,9 +73,7 @@ pub(super) struct Verdicts {
     pub session: i64,
     /// For each of the asks.
     pub outcomes: Vec<Outcome>,
-    /// Those of `doubted` that were still held.
-    pub confirmed: AHashSet<i64>,
-    /// If a hold of the session has been released by force, the requests that still have theirs.
+    /// If a hold of the session may have been released by force, the requests that still have theirs.
     pub intact: Option<AHashSet<i64>>,
     /// Whether an ask waits for a caller's transaction, whose end nobody announces.
     pub awaits_transaction: bool,
@@ -103,6 +105,7 @@ impl Round<'_> {
             Some(session) if scene.own_session.is_some() => session,
             Some(_) => return db.run(vec![step!(sql::ROLLBACK)]).await.map(|_| None),
         };
+        self.confirmed.extend(doubted.iter().map(|row| row.int(0)));
         let outcomes = self.asks.iter().map(|&(id, ask)| scene.decide(id, ask)).collect();
         let awaits_transaction = scene.awaits_transaction;
 
@@ -121,17 +124,16 @@ impl Round<'_> {
             steps.push(step!(sql::END_SESSION, session));
         }
         steps.extend(scene.writes(session));
-        if is_revoked {
+        let verifies_holds = self.verifies_holds || is_revoked;
+        if verifies_holds {
             steps.push(step!(sql::READ_INTACT, tenant, session));
         }
         steps.push(step!(sql::COMMIT));
         let [intact, _] = last(db.run(steps).await?);
-        let ids = |rows: Vec<Row>| rows.iter().map(|row| row.int(0)).collect();
         Ok(Some(Verdicts {
             session,
             outcomes,
-            confirmed: ids(doubted),
-            intact: is_revoked.then(|| ids(intact)),
+            intact: verifies_holds.then(|| intact.iter().map(|row| row.int(0)).collect()),
             awaits_transaction,
         }))
     }

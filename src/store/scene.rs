@@ -8,7 +8,7 @@ use ahash::{AHashMap, AHashSet};
 use super::db::{Failure, Row, Step, step};
 use super::error::millis;
 use super::round::{Ask, Outcome};
-use super::{StoreError, schema, sql};
+use super::{schema, sql};
 
 #[derive(Clone, Copy)]
 pub(super) struct OwnSession {
@@ -106,10 +106,8 @@ impl<'a> Scene<'a> {
     ) -> Result<Self, Failure> {
         let [clock, sessions, marks, holds, waits] = reads;
         let now = schema::first_int(clock)?;
-        let (counter, found) = (clock[0].int(1), clock[0].int(2));
-        if found > sql::VERSION {
-            return Err(StoreError::NewerSchema { found, supported: sql::VERSION }.into());
-        }
+        let counter = clock[0].int(1);
+        schema::refuse_newer(clock[0].int(2))?;
         let (dead, live): (Vec<_>, Vec<_>) = sessions.iter().partition(|row| row.int(1) <= now);
         let own_session = live.iter().find(|row| row.int(0) == session);
         let mut scene = Self {

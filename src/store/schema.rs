@@ -26,13 +26,20 @@ pub(super) async fn open(db: &mut Db) -> Result<i64, Failure> {
         }
         db.run(vec![step!(sql::COMMIT)]).await?;
     }
+    check_version(db).await?;
+    first_int(&last::<1>(db.run(vec![step!(sql::READ_ID)]).await?)[0])
+}
+
+pub(super) async fn check_version(db: &mut Db) -> Result<(), Failure> {
     let [version] = last(db.run(vec![step!(sql::READ_VERSION)]).await?);
-    match version.first().map(|row| row.int(0)) {
-        Some(found) if found > sql::VERSION => {
-            Err(StoreError::NewerSchema { found, supported: sql::VERSION }.into())
-        }
-        _ => first_int(&last::<1>(db.run(vec![step!(sql::READ_ID)]).await?)[0]),
+    Ok(refuse_newer(first_int(&version)?)?)
+}
+
+pub(super) fn refuse_newer(found: i64) -> Result<(), StoreError> {
+    if found > sql::VERSION {
+        return Err(StoreError::NewerSchema { found, supported: sql::VERSION });
     }
+    Ok(())
 }
 
 /// The first column of what was read from the one row of `lockset_meta`.

@@ -40,7 +40,7 @@ pub(super) const HAS_SCHEMA: Sql = Sql {
     postgres: "SELECT 1::bigint FROM pg_class WHERE relname = 'lockset_meta' AND pg_table_is_visible(oid)",
 };
 pub(super) const READ_VERSION: Sql = both("SELECT version FROM lockset_meta");
-pub(super) const READ_ID: Sql = both("SELECT id FROM lockset_meta");
+pub(super) const READ_ID: Sql = both("SELECT id, version FROM lockset_meta");
 pub(super) const WRITE_META: Sql = both("INSERT INTO lockset_meta VALUES ($1, $2, 0)");
 
 pub(super) const BEGIN: Sql =
@@ -50,6 +50,9 @@ pub(super) const LATCH: Sql = Sql {
     sqlite: NOTHING,
     postgres: "SELECT 1::bigint FROM pg_advisory_xact_lock(1819239275, $1::bigint::int)",
 };
+/// Whoever has the latch must not keep it while a caller's transaction has a row that it needs.
+pub(super) const BE_IMPATIENT: Sql =
+    Sql { sqlite: NOTHING, postgres: "SET LOCAL lock_timeout = 5" };
 #[cfg(feature = "sqlite")]
 pub(super) const TAKE_WRITE_LOCK: Sql = both("UPDATE lockset_meta SET counter = counter");
 pub(super) const COMMIT: Sql = both("COMMIT");

@@ -31,7 +31,13 @@ pub(super) struct Db {
 impl Db {
     pub async fn connect(path: PathBuf) -> Result<Self, Failure> {
         let connection = blocking(move || {
-            let mut connection = Connection::open(path)?;
+            let mut connection = Connection::open(path).map_err(|error| match error {
+                // The message repeats the path, which may be a misspelt URL.
+                rusqlite::Error::SqliteFailure(code, _) => {
+                    rusqlite::Error::SqliteFailure(code, None)
+                }
+                other => other,
+            })?;
             connection.busy_handler(Some(|tries: i32| {
                 std::thread::sleep(RETRY_EVERY);
                 RETRY_EVERY * tries.unsigned_abs() < CONTENTION_LIMIT

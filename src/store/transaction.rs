@@ -46,7 +46,6 @@ pub trait Sealed: Copy {
 impl StoreLock {
     /// Holds the names until `transaction` commits or rolls back, and returns the token.
     pub async fn until_end_of(self, transaction: impl Transaction) -> Result<u64, StoreError> {
-        self.store.check_database(transaction).await?;
         transaction.lock(self, None).await
     }
 
@@ -57,7 +56,6 @@ impl StoreLock {
         transaction: impl Transaction,
         time: Duration,
     ) -> Result<u64, StoreError> {
-        self.store.check_database(transaction).await?;
         transaction.lock(self, Some(time)).await
     }
 }
@@ -91,7 +89,7 @@ impl Store {
         if !tables.is_empty() {
             let [id] = last(transaction.run(vec![step!(sql::READ_ID)]).await?);
             if schema::first_int(&id)? == self.0.id {
-                return Ok(());
+                return schema::refuse_newer(id[0].int(1));
             }
         }
         Err(StoreError::OtherDatabase)
@@ -108,6 +106,7 @@ impl Sealed for &rusqlite::Transaction<'_> {
         use super::round::{Ask, Outcome};
         use super::scene::Scene;
 
+        lock.store.check_database(self).await?;
         let ask = Ask { waits: false, ..lock.ask(fixed)? };
         let (tenant, no_session) = (lock.store.tenant(), 0);
         // The write comes first, so that the transaction has the database to itself.
@@ -144,6 +143,8 @@ impl Sealed for &tokio_postgres::Transaction<'_> {
         let guard =
             lock.acquire(super::round::Ask { fixed: None, node: None, ..ask.clone() }).await?;
         let token = guard.token();
+        // Only now, since under REPEATABLE READ the first statement fixes what the transaction sees.
+        lock.store.check_database(self).await?;
         self.mark(&lock.store, &ask.names).await?;
         // If the hold lasted until after the marks were set, nobody can have come in between.
         if !guard.unlock().await? {

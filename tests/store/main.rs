@@ -1,0 +1,17 @@
+//! One suite for both stores. PostgreSQL's half needs `LOCKSET_TEST_POSTGRES`: see `.ci/postgres`.
+
+#![cfg(any(feature = "sqlite", feature = "postgres"))]
+
+#[macro_use]
+mod support;
+
+mod addresses;
+mod fixed;
+mod keys;
+mod locks;
+mod outages;
+#[cfg(feature = "postgres")]
+mod proxy;
+mod schema;
+mod streams;
+mod transactions;

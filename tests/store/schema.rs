@@ -1,0 +1,67 @@
+//! What is stored, and its version.
+
+use lockset::store::{Store, StoreError};
+
+use crate::support::*;
+
+on_stores!(both:
+    version_1_opens_with_its_holds_and_tokens,
+    a_newer_schema_is_refused_untouched;
+    sqlite:
+    a_new_store_has_the_pinned_schema,
+    a_file_that_is_no_database_is_left_alone;
+    postgres:
+    a_transaction_marks_a_name_with_the_pinned_number
+);
+
+const VERSION_1: &str = include_str!("version_1.sql");
+
+async fn version_1_opens_with_its_holds_and_tokens(db: &Database) {
+    db.execute(VERSION_1).await;
+    let store = Store::options().node("one").open(&db.address()).await.unwrap();
+    assert_eq!(held_names(&store).await, ["accounts/7"]);
+    assert!(store.lock("of-the-dead").await.unwrap().token() > 900);
+    assert!(!is_free(&store, "accounts/7").await);
+    assert_eq!(store.unlock("accounts/7", 700).await, Ok(true));
+}
+
+async fn a_newer_schema_is_refused_untouched(db: &Database) {
+    db.execute(VERSION_1).await;
+    let running = db.open().await;
+    db.execute("UPDATE lockset_meta SET version = 99").await;
+    let newer = StoreError::NewerSchema { found: 99, supported: 1 };
+    assert_eq!(Store::options().node("one").open(&db.address()).await.unwrap_err(), newer);
+    assert_eq!(running.unlock("accounts/7", 700).await.unwrap_err(), newer);
+    assert_eq!(running.lock("of-the-dead").await.unwrap_err(), newer);
+    assert_eq!(db.number("SELECT counter FROM lockset_meta").await, 900);
+    assert_eq!(db.number("SELECT COUNT(*) FROM lockset_holds").await, 3);
+}
+
+#[cfg(feature = "sqlite")]
+async fn a_new_store_has_the_pinned_schema(db: &Database) {
+    let pinned = Database::sqlite().await;
+    pinned.execute(VERSION_1).await;
+    drop(db.open().await);
+    let [new, pinned] = [db, &pinned].map(|db| {
+        let query = "SELECT group_concat(sql, ';' ORDER BY name) FROM sqlite_master";
+        let schema: String = db.connection().query_row(query, [], |row| row.get(0)).unwrap();
+        schema.split_whitespace().collect::<Vec<_>>().join(" ").replace(" ;", ";")
+    });
+    assert_eq!(new, pinned);
+}
+
+#[cfg(feature = "sqlite")]
+async fn a_file_that_is_no_database_is_left_alone(db: &Database) {
+    let text = "not a database\n".repeat(100);
+    std::fs::write(db.address(), &text).unwrap();
+    assert!(matches!(Store::open(&db.address()).await, Err(StoreError::Unavailable(_))));
+    assert_eq!(std::fs::read_to_string(db.address()).unwrap(), text);
+}
+
+#[cfg(feature = "postgres")]
+async fn a_transaction_marks_a_name_with_the_pinned_number(db: &Database) {
+    db.execute(VERSION_1).await;
+    let (store, client) = (db.open().await, db.client().await);
+    client.batch_execute("SELECT pg_advisory_lock_shared(896735711657131448)").await.unwrap();
+    assert!(!is_free(&store, "x").await);
+}
