@@ -17,7 +17,11 @@ impl Terminal {
         let shell = Shell::on_sqlite();
         shell.write("ask", "touch started; read line </dev/tty; echo $line >answer");
         let mut script = shell.command("script");
-        script.args(["-qec", "exec bash --norc --noediting +o history -i", "/dev/null"]);
+        script.args([
+            "-qec",
+            "exec env --default-signal bash --norc --noediting +o history -i",
+            "/dev/null",
+        ]);
         Self {
             running: Running::start(script.env("SHELL", "/bin/sh").stdin(Stdio::piped())),
             shell,
