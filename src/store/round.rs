@@ -44,7 +44,7 @@ pub(super) struct Requests {
 impl Requests {
     pub fn add(&mut self, id: i64, ask: &Ask) {
         self.names.extend_from_slice(&ask.names);
-        self.ids.push(id);
+        self.ids.resize(self.names.len(), id);
     }
 }
 
@@ -56,7 +56,7 @@ pub(super) struct Round<'a> {
     /// Extends the session to this long from now.
     pub renewal: Option<Duration>,
     pub ends_session: bool,
-    /// Requests that may have a hold, and those that may have a place in a queue, to be given up.
+    /// Requests that may have a hold, and those of them that may have a place in a queue, to be given up.
     pub released: Requests,
     pub withdrawn: Requests,
     /// Those of `released` whose callers want to know whether they were still held.
@@ -86,12 +86,14 @@ impl Round<'_> {
         let own = |sql, requests: Requests| {
             step!(sql, tenant, requests.names, known_session, requests.ids)
         };
-        let freed = [&self.released.names[..], &self.withdrawn.names].concat();
-        let names: Vec<_> = self.asks.iter().flat_map(|(_, ask)| &ask.names).cloned().collect();
+        let freed = self.released.names.clone();
+        let mut names: Vec<_> = self.asks.iter().flat_map(|(_, ask)| &ask.names).cloned().collect();
+        names.sort_unstable();
+        names.dedup();
         let mut steps = vec![
             step!(sql::BEGIN),
             step!(sql::LATCH, self.store_id),
-            own(sql::READ_OWN_INTACT, self.doubted),
+            own(sql::READ_OWN_HOLDS, self.doubted),
             own(sql::DELETE_OWN_HOLDS, self.released),
             own(sql::DELETE_OWN_WAITS, self.withdrawn),
             step!(sql::NOTIFY_WAITERS, tenant, freed, known_session),
@@ -105,7 +107,7 @@ impl Round<'_> {
             Some(session) if scene.own_session.is_some() => session,
             Some(_) => return db.run(vec![step!(sql::ROLLBACK)]).await.map(|_| None),
         };
-        self.confirmed.extend(doubted.iter().map(|row| row.int(0)));
+        self.confirmed.extend(doubted.iter().filter(|row| row.int(1) == 0).map(|row| row.int(0)));
         let outcomes = self.asks.iter().map(|&(id, ask)| scene.decide(id, ask)).collect();
         let awaits_transaction = scene.awaits_transaction;
 

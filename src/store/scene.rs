@@ -197,7 +197,7 @@ impl<'a> Scene<'a> {
         }
         if was_queued {
             self.dequeued.0.extend_from_slice(&ask.names);
-            self.dequeued.1.push(request);
+            self.dequeued.1.resize(self.dequeued.0.len(), request);
         }
         token
     }

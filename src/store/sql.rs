@@ -6,7 +6,7 @@ use super::db::Sql;
 
 pub(super) const VERSION: i64 = 1;
 
-const fn both(text: &'static str) -> Sql {
+pub(super) const fn both(text: &'static str) -> Sql {
     Sql { sqlite: text, postgres: text }
 }
 
@@ -33,6 +33,8 @@ pub(super) const SCHEMA: &[Sql] = &[
             session BIGINT NOT NULL, request BIGINT NOT NULL, since BIGINT NOT NULL, owner {text} NOT NULL,
             PRIMARY KEY (tenant, name, ticket)) {churn}",
     ),
+    super::types::sql::CREATE_CATALOGUES,
+    super::types::sql::CREATE_TYPES,
 ];
 
 pub(super) const HAS_SCHEMA: Sql = Sql {
@@ -92,12 +94,58 @@ pub(super) const MARK: Sql = Sql {
     postgres: "SELECT 1::bigint FROM unnest($1::bigint[]) AS mark, pg_advisory_xact_lock_shared(mark)",
 };
 
-pub(super) const READ_HOLDS: Sql = both(
-    "SELECT name, session, request, token, expires_at FROM lockset_holds WHERE tenant = $1 AND name {in $2}",
-);
-pub(super) const READ_WAITS: Sql = both(
-    "SELECT name, session, request, ticket FROM lockset_waits WHERE tenant = $1 AND name {in $2}",
-);
+/// The rows of a table that have one of the names `$2`.
+///
+/// PostgreSQL is made to look up each name. Given `name = ANY(..)` and the statistics of a table
+/// that was empty a moment ago, it reads all of the tenant's rows, the dead ones too.
+macro_rules! look_up {
+    ($columns:literal, $table:literal, $wanted:literal, $condition:literal) => {
+        concat!(
+            "SELECT found.* FROM ",
+            $wanted,
+            ", LATERAL (SELECT ",
+            $columns,
+            " FROM ",
+            $table,
+            " WHERE tenant = $1 AND name = wanted.name",
+            $condition,
+            " OFFSET 0) AS found"
+        )
+    };
+}
+
+/// Selects or deletes the rows with the names `$2`. `own` keeps to the session `$3` and the requests
+/// `$4`, which has an item for each name.
+macro_rules! by_name {
+    (select $columns:literal from $table:literal, $whose:ident) => {
+        Sql {
+            sqlite: concat!("SELECT ", $columns, " FROM ", $table, by_name!(@sqlite $whose)),
+            postgres: by_name!(@postgres $whose, $columns, $table),
+        }
+    };
+    (delete from $table:literal, $whose:ident) => {
+        Sql {
+            sqlite: concat!("DELETE FROM ", $table, by_name!(@sqlite $whose)),
+            postgres: concat!(
+                "DELETE FROM ", $table, " WHERE ctid = ANY(ARRAY(", by_name!(@postgres $whose, "ctid", $table), "))"
+            ),
+        }
+    };
+    (@sqlite any) => { " WHERE tenant = $1 AND name {in $2}" };
+    (@sqlite own) => { " WHERE tenant = $1 AND name {in $2} AND session = $3 AND request {in $4}" };
+    (@postgres any, $columns:literal, $table:literal) => {
+        look_up!($columns, $table, "unnest($2::text[]) AS wanted(name)", "")
+    };
+    (@postgres own, $columns:literal, $table:literal) => {
+        look_up!($columns, $table, "unnest($2::text[], $4::bigint[]) AS wanted(name, request)",
+            " AND session = $3 AND request = wanted.request")
+    };
+}
+
+pub(super) const READ_HOLDS: Sql =
+    by_name!(select "name, session, request, token, expires_at" from "lockset_holds", any);
+pub(super) const READ_WAITS: Sql =
+    by_name!(select "name, session, request, ticket" from "lockset_waits", any);
 pub(super) const READ_INTACT: Sql =
     both("SELECT request FROM lockset_holds WHERE tenant = $1 AND session = $2 AND revoked = 0");
 
@@ -115,24 +163,20 @@ pub(super) const INSERT_WAITS: Sql = Sql {
         FROM unnest($4::text[], $5::bigint[], $6::bigint[], $7::text[]) AS batch(name, ticket, request, owner)",
 };
 
-pub(super) const DELETE_OWN_HOLDS: Sql = both(
-    "DELETE FROM lockset_holds WHERE tenant = $1 AND name {in $2} AND session = $3 AND request {in $4}",
-);
-pub(super) const DELETE_OWN_WAITS: Sql = both(
-    "DELETE FROM lockset_waits WHERE tenant = $1 AND name {in $2} AND session = $3 AND request {in $4}",
-);
-pub(super) const READ_OWN_INTACT: Sql = both(
-    "SELECT request FROM lockset_holds
-        WHERE tenant = $1 AND name {in $2} AND session = $3 AND request {in $4} AND revoked = 0",
-);
-pub(super) const DELETE_HOLDS: Sql =
-    both("DELETE FROM lockset_holds WHERE tenant = $1 AND name {in $2}");
+pub(super) const READ_OWN_HOLDS: Sql =
+    by_name!(select "request, revoked" from "lockset_holds", own);
+pub(super) const DELETE_OWN_HOLDS: Sql = by_name!(delete from "lockset_holds", own);
+pub(super) const DELETE_OWN_WAITS: Sql = by_name!(delete from "lockset_waits", own);
+pub(super) const DELETE_HOLDS: Sql = by_name!(delete from "lockset_holds", any);
 
 /// Notifications serialise commits, so there is one only if another session waits on these names.
 pub(super) const NOTIFY_WAITERS: Sql = Sql {
     sqlite: NOTHING,
-    postgres: "SELECT 1::bigint FROM (SELECT pg_notify('lockset', '') FROM lockset_waits
-        WHERE tenant = $1 AND name = ANY($2) AND session <> $3 LIMIT 1) AS sent",
+    postgres: concat!(
+        "SELECT 1::bigint FROM (SELECT pg_notify('lockset', '') FROM (",
+        look_up!("1", "lockset_waits", "unnest($2::text[]) AS wanted(name)", " AND session <> $3"),
+        ") AS waiter WHERE (SELECT true FROM lockset_waits WHERE tenant = $1 LIMIT 1) LIMIT 1) AS sent"
+    ),
 };
 /// Autovacuum comes once a minute at most, and by then a busy table is mostly dead rows.
 pub(super) const VACUUM: Sql = Sql {

@@ -11,7 +11,8 @@ on_stores!(both:
     a_new_store_has_the_pinned_schema,
     a_file_that_is_no_database_is_left_alone;
     postgres:
-    a_transaction_marks_a_name_with_the_pinned_number
+    a_transaction_marks_a_name_with_the_pinned_number,
+    a_lock_reads_few_rows_of_a_table_that_was_analysed_empty
 );
 
 const VERSION_1: &str = include_str!("version_1.sql");
@@ -64,4 +65,24 @@ async fn a_transaction_marks_a_name_with_the_pinned_number(db: &Database) {
     let (store, client) = (db.open().await, db.client().await);
     client.batch_execute("SELECT pg_advisory_lock_shared(896735711657131448)").await.unwrap();
     assert!(!is_free(&store, "x").await);
+}
+
+#[cfg(feature = "postgres")]
+async fn a_lock_reads_few_rows_of_a_table_that_was_analysed_empty(db: &Database) {
+    let store = db.open().await;
+    db.execute("ALTER TABLE lockset_holds SET (autovacuum_enabled = false)").await;
+    db.execute("VACUUM ANALYZE lockset_holds").await;
+    let names = |prefix, count| (0..count).map(move |n: u32| format!("{prefix}{n}"));
+    store.lock_all(names("many", 5000)).for_fixed_time(HOUR).await.unwrap();
+    assert_eq!(store.lock_all(names("few", 100)).await.unwrap().unlock().await, Ok(true));
+    // The server counts a connection's work by the time it has closed.
+    drop(store);
+    let count = async |what| {
+        db.number(&format!(
+            "SELECT {what} FROM pg_stat_user_tables WHERE relid = 'lockset_holds'::regclass"
+        ))
+        .await
+    };
+    until(async || count("n_tup_del").await >= 100).await;
+    assert!(count("seq_tup_read + idx_tup_fetch").await < 1000);
 }
