@@ -4,8 +4,10 @@
 
 mod group;
 mod run;
+mod serve;
 mod store;
 mod terminal;
+mod types;
 
 use std::process::ExitCode;
 
@@ -28,6 +30,11 @@ enum Command {
     Run(run::Options),
     #[command(flatten)]
     Store(store::Command),
+    /// List and change the lock types in a store
+    #[command(subcommand)]
+    Types(types::Command),
+    /// Serve a page that shows and releases a store's locks, and edits its lock types
+    Serve(serve::Options),
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -35,6 +42,8 @@ async fn main() -> ExitCode {
     let outcome = match store::secrets::parse_arguments::<Cli>().command {
         Command::Run(options) => run::run(options).await,
         Command::Store(command) => command.run().await,
+        Command::Types(command) => command.run().await,
+        Command::Serve(options) => serve::run(options).await,
     };
     outcome.unwrap_or_else(|error| {
         store::secrets::say(format_args!("{error:#}"));

@@ -4,11 +4,11 @@ mod exec;
 mod fixed;
 mod foreground;
 pub mod guardian;
-mod options;
+pub mod options;
 pub mod secrets;
-mod show;
+pub mod show;
 mod signals;
-mod status;
+pub mod status;
 
 use std::process::ExitCode;
 

@@ -169,7 +169,7 @@ fn rounded(time: Duration) -> String {
 }
 
 /// JSON may leave raw some characters that a terminal acts on, so those are escaped too.
-fn json_line(value: &Value) -> String {
+pub fn json_line(value: &Value) -> String {
     let escape = |c: char| match printable(c.encode_utf8(&mut [0; 4])) {
         plain if plain.chars().eq([c]) => plain,
         _ => c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect(),
@@ -177,7 +177,7 @@ fn json_line(value: &Value) -> String {
     value.to_string().chars().map(escape).collect()
 }
 
-fn print(lines: impl IntoIterator<Item = String>) -> io::Result<()> {
+pub fn print(lines: impl IntoIterator<Item = String>) -> io::Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
     lines.into_iter().try_for_each(|line| writeln!(out, "{line}"))?;
     out.flush()
