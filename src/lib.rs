@@ -3,6 +3,8 @@
 
 #[cfg(feature = "arrow")]
 pub mod arrow;
+#[cfg(feature = "kafka")]
+pub mod kafka;
 mod metrics;
 mod set;
 #[cfg(feature = "_store")]

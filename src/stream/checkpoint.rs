@@ -104,6 +104,25 @@ impl Checkpoint {
         positions.for_each(|position| progress.finish(position));
     }
 
+    /// Notes that these positions will never finish.
+    pub(crate) fn abandon(&self, positions: impl Iterator<Item = u64>) {
+        let mut progress = self.progress.lock();
+        positions.for_each(|position| progress.abandon(position));
+    }
+
+    /// The lowest position that will never finish.
+    #[cfg(feature = "kafka")]
+    pub(crate) fn abandoned(&self) -> Option<u64> {
+        self.progress.lock().abandoned
+    }
+
+    /// Whether nothing is left that could yet finish. Positions must not repeat.
+    #[cfg(feature = "kafka")]
+    pub(crate) fn is_at_rest(&self) -> bool {
+        let progress = self.progress.lock();
+        progress.unfinished.len() == usize::from(progress.abandoned.is_some())
+    }
+
     pub(crate) fn end_input(&self) {
         self.progress.lock().input_ended = true;
     }
@@ -150,8 +169,7 @@ impl Receipt {
 
 impl Drop for Receipt {
     fn drop(&mut self) {
-        let mut progress = self.checkpoint.progress.lock();
-        self.positions.iter().for_each(|&position| progress.abandon(position));
+        self.checkpoint.abandon(self.positions.drain(..));
     }
 }
 

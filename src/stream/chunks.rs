@@ -9,6 +9,7 @@ use super::Error;
 use super::feed::{Feed, Job};
 use super::gate::Gate;
 use super::records::{Input, Keys, Position, Records, TypedFeed};
+use super::share::Recall;
 use super::tracking::Ticket;
 use crate::Key;
 use crate::table::HoldId;
@@ -37,6 +38,7 @@ impl<I: Input, K: Key, F: Keys<I::Record, K>> Feed for Chunks<I, K, F> {
     type Work = Vec<I::Record>;
     type Holds = SmallVec<[HoldId; 1]>;
     type InputError = I::Error;
+    const HAS_SHARES: bool = I::HAS_SHARES;
 
     fn gate(&mut self) -> &mut Gate<K, I::Record> {
         self.records.gate()
@@ -54,7 +56,11 @@ impl<I: Input, K: Key, F: Keys<I::Record, K>> Feed for Chunks<I, K, F> {
                 let start = desk.ready.len();
                 desk.claim_posted(table, start + 1);
                 let Some(&lead) = desk.ready.get(start) else { break };
-                let followers = std::iter::from_fn(|| table.extend_chunk(lead.hold, |_| true));
+                // A share is recalled alone, so a chunk keeps to one.
+                let tracking = desk.tracking.as_ref().filter(|_| I::HAS_SHARES);
+                let share = |slot| tracking.and_then(|tracking| tracking.origin(slot).share);
+                let fits = |slot| share(slot) == share(lead.slot);
+                let followers = std::iter::from_fn(|| table.extend_chunk(lead.hold, fits));
                 desk.ready.extend(followers.take(self.limit - 1));
                 self.lengths.push_back(desk.ready.len() - start);
             }
@@ -79,10 +85,19 @@ impl<I: Input, K: Key, F: Keys<I::Record, K>> Feed for Chunks<I, K, F> {
     fn take_input_error(&mut self) -> Option<I::Error> {
         self.records.take_input_error()
     }
+
+    fn next_recall(&mut self) -> Option<Recall> {
+        self.records.next_recall()
+    }
 }
 
 impl<I: Input, K: Key, F: Keys<I::Record, K>> TypedFeed for Chunks<I, K, F> {
     type Record = I::Record;
+    type Input = I;
+
+    fn input(&mut self) -> &mut I {
+        self.records.input()
+    }
 
     fn set_position(&mut self, position: Position<I::Record>) {
         self.records.set_position(position);

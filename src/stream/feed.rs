@@ -4,6 +4,7 @@ use std::task::Context;
 
 use super::Error;
 use super::gate::Gate;
+use super::share::Recall;
 use super::tracking::Ticket;
 use crate::Key;
 use crate::table::HoldId;
@@ -27,6 +28,8 @@ pub trait Feed {
     type Work;
     type Holds: AsRef<[HoldId]>;
     type InputError;
+    /// Whether the input is made of [shares](super::share).
+    const HAS_SHARES: bool = false;
 
     fn gate(&mut self) -> &mut Gate<Self::Key, Self::Parked>;
 
@@ -42,6 +45,12 @@ pub trait Feed {
     fn next_refusal<S>(&mut self) -> Option<(Error<Self::Work, Self::InputError, S>, Ticket)>;
 
     fn take_input_error(&mut self) -> Option<Self::InputError>;
+
+    /// The input rings the gate's bell when it has one.
+    #[inline]
+    fn next_recall(&mut self) -> Option<Recall> {
+        None
+    }
 }
 
 /// A feed whose jobs can also go downstream, as the first half of the pair.

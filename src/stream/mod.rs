@@ -19,6 +19,7 @@ mod process;
 pub(crate) mod records;
 mod retry;
 pub(crate) mod section;
+pub(crate) mod share;
 pub(crate) mod tracking;
 mod unlock;
 mod unlock_by;

@@ -97,7 +97,7 @@ impl<T> Outputs<T> {
                 }
             };
             if let (true, Some(checkpoint), Some(origins)) =
-                (output.finishes, &tracking.checkpoint, &output.ticket)
+                (output.finishes, tracking.checkpoint_of(&output.ticket), &output.ticket)
             {
                 checkpoint.finish(origins.0.iter().map(|origin| origin.position));
             }

@@ -8,6 +8,7 @@ use futures::{Stream, TryStream};
 
 use super::feed::{Feed, Job, Pairable};
 use super::gate::{Desk, Gate, Parked};
+use super::share::{Recall, Share};
 use super::tracking::Ticket;
 use super::{Error, Locked};
 use crate::table::{Access, Answer, Claim, HoldId, Table};
@@ -22,12 +23,33 @@ pub struct Results<S>(pub(super) Pin<Box<S>>);
 pub trait Input {
     type Record;
     type Error;
+    const HAS_SHARES: bool = false;
 
     fn poll_record(
         &mut self,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Self::Record, Self::Error>>>;
+
+    /// The record's share, and its position in that.
+    #[inline]
+    fn place_of(_: &Self::Record) -> Option<(&Share, u64)> {
+        None
+    }
+
+    #[inline]
+    fn next_recall(&mut self) -> Option<Recall> {
+        None
+    }
 }
+
+/// An input without shares, which does not need to learn when its records finish.
+#[diagnostic::on_unimplemented(
+    message = "a Kafka consumer keeps its own checkpoints, and needs `process` or `try_process`"
+)]
+pub trait Undivided: Input {}
+
+impl<S: Stream> Undivided for Items<S> {}
+impl<S: TryStream> Undivided for Results<S> {}
 
 impl<S: Stream> Input for Items<S> {
     type Record = S::Item;
@@ -50,10 +72,10 @@ impl<S: TryStream> Input for Results<S> {
 }
 
 /// A function that gives a record's key.
-pub struct OneKey<F>(pub(super) F);
+pub struct OneKey<F>(pub(crate) F);
 
 /// A function that gives all of a record's keys.
-pub struct AllKeys<F>(pub(super) F);
+pub struct AllKeys<F>(pub(crate) F);
 
 pub trait Keys<T, K> {
     fn for_each(&mut self, record: &T, take: impl FnMut(K));
@@ -109,7 +131,7 @@ impl<K: Key> Staged<K> {
 
 impl<I: Input, K: Key, F> Records<I, K, F> {
     #[track_caller]
-    pub(super) fn new(input: I, set: &LockSet<K>, keys: F) -> Self {
+    pub(crate) fn new(input: I, set: &LockSet<K>, keys: F) -> Self {
         let staged = Staged { claims: Vec::new(), records: Vec::new() };
         Self {
             gate: Gate::new(set),
@@ -147,8 +169,10 @@ impl<I: Input, K: Key, F: Keys<I::Record, K>> Records<I, K, F> {
                 .push(Claim { access: Access::shared_if(is_shared), ..self.gate.set.claim(key) });
         });
         if let Some(tracking) = &mut self.gate.desk.tracking {
-            let origin =
-                tracking.arrive(self.position.as_mut().map_or(0, |position| position(&record)));
+            let origin = match I::place_of(&record) {
+                Some((share, position)) => tracking.arrive_in(share, position),
+                None => tracking.arrive(self.position.as_mut().map_or(0, |at| at(&record))),
+            };
             tracking.store(self.gate.desk.buffer.next_id(), origin);
         }
         Some(record)
@@ -166,6 +190,7 @@ impl<I: Input, K: Key, F: Keys<I::Record, K>> Feed for Records<I, K, F> {
     type Work = I::Record;
     type Holds = [HoldId; 1];
     type InputError = I::Error;
+    const HAS_SHARES: bool = I::HAS_SHARES;
 
     #[inline]
     fn gate(&mut self) -> &mut Gate<K, I::Record> {
@@ -217,9 +242,14 @@ impl<I: Input, K: Key, F: Keys<I::Record, K>> Feed for Records<I, K, F> {
     fn take_input_error(&mut self) -> Option<I::Error> {
         self.input_error.take()
     }
+
+    #[inline]
+    fn next_recall(&mut self) -> Option<Recall> {
+        self.input.next_recall()
+    }
 }
 
-impl<I: Input, K: Key, F: Keys<I::Record, K>> Pairable for Records<I, K, F> {
+impl<I: Undivided, K: Key, F: Keys<I::Record, K>> Pairable for Records<I, K, F> {
     type Locked = Locked<I::Record, K>;
 
     /// A record that is granted at once never enters the buffer. It goes before any that has been
@@ -261,12 +291,20 @@ impl<I: Input, K: Key, F: Keys<I::Record, K>> Pairable for Records<I, K, F> {
 /// A feed of typed records, singly or in chunks.
 pub trait TypedFeed: Feed {
     type Record;
+    type Input;
+
+    fn input(&mut self) -> &mut Self::Input;
 
     fn set_position(&mut self, position: Position<Self::Record>);
 }
 
 impl<I: Input, K: Key, F: Keys<I::Record, K>> TypedFeed for Records<I, K, F> {
     type Record = I::Record;
+    type Input = I;
+
+    fn input(&mut self) -> &mut I {
+        &mut self.input
+    }
 
     fn set_position(&mut self, position: Position<I::Record>) {
         self.position = Some(position);

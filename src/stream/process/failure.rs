@@ -125,7 +125,7 @@ impl<F: Feed, M: Keep<F::Work>, S: Section<F::Work>> Process<F, M, S> {
 
     pub(super) fn hand_back(&mut self, mut error: ErrorOf<F, S::Error>, ticket: Ticket) {
         if let (Some(tracking), Some(origins)) = (&self.feed.gate().desk.tracking, &ticket)
-            && let Some(checkpoint) = tracking.checkpoint.clone()
+            && let Some(checkpoint) = tracking.checkpoint_of(&ticket).cloned()
         {
             error.attach(Receipt {
                 checkpoint,
@@ -140,6 +140,9 @@ impl<F: Feed, M: Keep<F::Work>, S: Section<F::Work>> Process<F, M, S> {
     pub(super) fn hand_back_everything(&mut self) {
         self.feed.gate().evict();
         let mut left: Vec<_> = std::iter::from_fn(|| self.feed.next_refusal()).collect();
+        let recalled: Vec<_> =
+            left.extract_if(.., |(_, ticket)| self.is_recalled(ticket)).collect();
+        recalled.into_iter().for_each(|(_, ticket)| self.skip(ticket));
         let busy: Vec<_> = self.workers.jobs().map(|(worker, _)| worker).collect();
         let sleeping =
             self.retries.as_mut().map_or_else(Vec::new, |retries| retries.remove_if(|_| true));

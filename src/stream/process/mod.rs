@@ -5,6 +5,7 @@
 
 mod failure;
 mod options;
+mod recall;
 
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -129,6 +130,9 @@ impl<F: Feed, M: Keep<F::Work>, S: Section<F::Work>> Process<F, M, S> {
         if M::CANCELS {
             // Jobs that a panic kept from starting have their workers, which a retry must not take.
             self.start_claimed();
+            while let Some(recall) = self.feed.next_recall() {
+                self.recall(recall);
+            }
             if self.feed.gate().poll_drain(cx) {
                 self.hand_back_everything();
             }
@@ -162,7 +166,7 @@ impl<F: Feed, M: Keep<F::Work>, S: Section<F::Work>> Process<F, M, S> {
         self.start_claimed();
         if M::HANDS_BACK {
             while let Some((error, ticket)) = self.feed.next_refusal() {
-                self.hand_back(error, ticket);
+                self.refuse(error, ticket);
             }
             self.cancel_revoked();
         }
@@ -193,7 +197,11 @@ impl<F: Feed, M: Keep<F::Work>, S: Section<F::Work>> Process<F, M, S> {
     #[inline]
     fn start_claimed(&mut self) {
         while let Some(job) = self.feed.next_job() {
-            self.start(Task { job, attempts: None });
+            if self.is_recalled(&job.ticket) {
+                self.discard(job);
+            } else {
+                self.start(Task { job, attempts: None });
+            }
         }
     }
 
@@ -260,8 +268,10 @@ impl<F: Feed, M: Keep<F::Work>, S: Section<F::Work>> Process<F, M, S> {
     /// Lets the keys, and the ordered outputs, move past a job that a panic has ended.
     #[cold]
     fn give_up(&mut self, holds: &F::Holds, ticket: Ticket) {
-        self.feed.gate().finished.extend_from_slice(holds.as_ref());
-        self.outputs.push(Output { item: None, ticket, finishes: false });
+        let gate = self.feed.gate();
+        gate.finished.extend_from_slice(holds.as_ref());
+        gate.desk.tracking.iter().for_each(|tracking| tracking.abandon(&ticket));
+        self.skip(ticket);
     }
 }
 

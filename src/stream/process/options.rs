@@ -5,7 +5,7 @@ use backon::BackoffBuilder;
 use super::Process;
 use crate::stream::feed::Feed;
 use crate::stream::mode::{Cancelling, Keep};
-use crate::stream::records::TypedFeed;
+use crate::stream::records::{TypedFeed, Undivided};
 use crate::stream::retry::Retries;
 use crate::stream::section::Section;
 use crate::stream::{Checkpoint, Fallible, Retry};
@@ -42,7 +42,7 @@ impl<F: Feed, M: Keep<F::Work>, S: Section<F::Work>> Process<F, M, S> {
     }
 }
 
-impl<F: TypedFeed, M: Keep<F::Work>, S: Section<F::Work>> Process<F, M, S> {
+impl<F: TypedFeed<Input: Undivided>, M: Keep<F::Work>, S: Section<F::Work>> Process<F, M, S> {
     /// Keeps `checkpoint` at the highest `position` with nothing unfinished at or before it.
     /// [`Checkpoint`] has an example.
     #[track_caller]

@@ -1,0 +1,133 @@
+//! The bounded channel from the polling thread to the Lock.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::task::Waker;
+use std::time::Duration;
+
+use super::ConsumerError;
+use super::message::Batch;
+use crate::stream::share::Recall;
+
+/// In the unit of [`Batch::weight`]: this many small records, or 2 MiB.
+const CAPACITY: usize = 8192;
+
+/// No state here is left half-changed by a panic.
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub(super) enum Delivery {
+    Records(Batch),
+    Error(ConsumerError),
+}
+
+#[derive(Default)]
+struct State {
+    deliveries: VecDeque<Delivery>,
+    weight: usize,
+    /// They do not queue behind records, since a full Lock reads none.
+    recalls: VecDeque<Recall>,
+    bell: Option<Waker>,
+}
+
+#[derive(Default)]
+pub(super) struct Inbox {
+    state: Mutex<State>,
+    room: Condvar,
+    has_recalls: AtomicBool,
+    is_closed: AtomicBool,
+}
+
+impl Inbox {
+    pub fn set_bell(&self, bell: Waker) {
+        lock(&self.state).bell = Some(bell);
+    }
+
+    fn ring(state: MutexGuard<'_, State>) {
+        let bell = state.bell.clone();
+        drop(state);
+        bell.into_iter().for_each(Waker::wake);
+    }
+
+    pub fn send(&self, delivery: Delivery) {
+        let mut state = lock(&self.state);
+        match &delivery {
+            Delivery::Records(batch) => state.weight += batch.weight(),
+            // An error that repeats while nobody reads must not pile up.
+            Delivery::Error(error) => {
+                let is_same = |old: &_| matches!(old, Delivery::Error(old) if old == error);
+                if state.deliveries.iter().any(is_same) {
+                    return;
+                }
+            }
+        }
+        state.deliveries.push_back(delivery);
+        if state.deliveries.len() == 1 {
+            Self::ring(state);
+        }
+    }
+
+    /// After `None`, the bell rings when there is more.
+    pub fn receive(&self) -> Option<Delivery> {
+        let mut state = lock(&self.state);
+        let delivery = state.deliveries.pop_front()?;
+        if let Delivery::Records(batch) = &delivery {
+            let was_full = state.weight >= CAPACITY;
+            state.weight -= batch.weight();
+            if was_full {
+                self.room.notify_one();
+            }
+        }
+        Some(delivery)
+    }
+
+    /// Also drops the records of revoked assignments.
+    pub fn recall(&self, recalls: impl Iterator<Item = Recall>) {
+        let mut state = lock(&self.state);
+        let State { deliveries, weight, .. } = &mut *state;
+        deliveries.retain(|delivery| match delivery {
+            Delivery::Records(batch) if batch.assignment.is_revoked() => {
+                *weight -= batch.weight();
+                false
+            }
+            _ => true,
+        });
+        state.recalls.extend(recalls);
+        self.has_recalls.store(true, Ordering::Release);
+        Self::ring(state);
+    }
+
+    #[inline]
+    pub fn next_recall(&self) -> Option<Recall> {
+        if !self.has_recalls.load(Ordering::Acquire) {
+            return None;
+        }
+        let mut state = lock(&self.state);
+        self.has_recalls.store(state.recalls.len() > 1, Ordering::Release);
+        state.recalls.pop_front()
+    }
+
+    /// Says whether there is room, or the reader has gone, within `patience`.
+    pub fn wait_for_room(&self, patience: Duration) -> bool {
+        let is_full = |state: &mut State| state.weight >= CAPACITY && !self.is_closed();
+        let waited = self.room.wait_timeout_while(lock(&self.state), patience, is_full);
+        !waited.unwrap_or_else(PoisonError::into_inner).1.timed_out()
+    }
+
+    pub fn is_half_empty(&self) -> bool {
+        lock(&self.state).weight <= CAPACITY / 2
+    }
+
+    /// Says that the Lock has gone, and its sections with it.
+    pub fn close(&self) {
+        let _state = lock(&self.state);
+        self.is_closed.store(true, Ordering::Release);
+        self.room.notify_one();
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.is_closed.load(Ordering::Acquire)
+    }
+}

@@ -1,0 +1,21 @@
+#![doc = include_str!("../../docs/kafka.md")]
+
+mod assignment;
+mod consumer;
+mod error;
+mod group;
+mod inbox;
+mod message;
+mod messages;
+mod poller;
+mod settings;
+mod status;
+
+pub use rdkafka;
+pub use rdkafka::ClientConfig;
+
+pub use self::consumer::{Builder, Consumer, ConsumerLock};
+pub use self::error::ConsumerError;
+pub use self::message::Message;
+pub use self::messages::Messages;
+pub use self::status::{Partition, Status};
