@@ -1,6 +1,8 @@
 //! `lockset run`: a job for each record, in parallel, with each key's in order.
 
 mod budget;
+#[cfg(feature = "sql")]
+mod expression;
 mod input;
 mod job;
 mod options;

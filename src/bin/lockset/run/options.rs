@@ -20,7 +20,7 @@ pub struct Options {
     #[arg(default_value = "-")]
     pub file: PathBuf,
 
-    /// A column to lock. `a,b` is one composite key; repeat the option to lock several keys
+    /// A column to lock, or with `sql` an expression. `a,b` is one composite key; repeat the option to lock several keys
     #[arg(short, long = "key", value_name = "COLUMNS", required = true)]
     pub keys: Vec<String>,
 

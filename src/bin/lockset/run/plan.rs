@@ -3,11 +3,15 @@
 use anyhow::{Error, Result, anyhow, bail};
 
 use super::Options;
+#[cfg(feature = "sql")]
+use super::expression::Expression;
 use super::record::{Fields, Key};
 use super::template::Template;
 
 enum Part {
     Column(String),
+    #[cfg(feature = "sql")]
+    Expression(Expression),
 }
 
 pub struct Plan {
@@ -60,12 +64,22 @@ impl Part {
             check_unique(name, columns)?;
             return Ok(Self::Column(name.into()));
         }
+        #[cfg(feature = "sql")]
+        if !name.chars().all(|c| c.is_alphanumeric() || c == '_') {
+            return Expression::new(text, columns).map(Self::Expression);
+        }
+        #[cfg(not(feature = "sql"))]
+        if text.contains(['(', '%']) {
+            bail!("{}; an expression needs a build with `sql`", no_such_column(name, columns));
+        }
         Err(no_such_column(name, columns))
     }
 
     fn text(&self, fields: &Fields) -> Result<String> {
         let text = match self {
             Self::Column(name) => fields.text(name)?,
+            #[cfg(feature = "sql")]
+            Self::Expression(expression) => expression.text(fields)?.into(),
         };
         // A floating-point column has two zeros, which are one value.
         Ok(if text == "-0.0" { "0.0".into() } else { text.into_owned() })

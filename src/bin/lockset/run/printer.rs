@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{self, BufWriter, IsTerminal, Seek, Write};
+use std::io::{self, BufWriter, IsTerminal, Read, Seek, SeekFrom, Write};
 use std::os::fd::AsFd;
 use std::sync::mpsc;
 use std::thread;
@@ -28,6 +28,23 @@ pub enum Piece {
     Flush(oneshot::Sender<()>),
 }
 
+impl Piece {
+    /// Whether the bar would be drawn on the same line as the end of this.
+    fn ends_mid_line(&mut self, is_stdout_seen: bool) -> bool {
+        let last_byte = |text: &mut SpooledTempFile| {
+            let mut last = [0];
+            text.seek(SeekFrom::End(-1)).and_then(|_| text.read_exact(&mut last)).ok()?;
+            Some(last[0])
+        };
+        let last = match self {
+            Self::Job(out, err) => last_byte(err).or(last_byte(out).filter(|_| is_stdout_seen)),
+            Self::Err(bytes) => bytes.last().copied(),
+            Self::Out(_) | Self::Flush(_) => None,
+        };
+        last.is_some_and(|last| last != b'\n')
+    }
+}
+
 #[derive(Clone)]
 pub struct Printer {
     sender: mpsc::Sender<(Piece, Charge)>,
@@ -41,14 +58,18 @@ impl Printer {
         let shares_screen = stdout.is_terminal();
         let mut stdout = BufWriter::with_capacity(64 << 10, stdout);
         thread::spawn(move || {
-            let no_bar = ProgressBar::hidden();
+            let (has_bar, no_bar) = (!bar.is_hidden(), ProgressBar::hidden());
             while let Ok(first) = pieces.recv() {
                 let batch: Vec<_> = [first].into_iter().chain(pieces.try_iter()).collect();
                 let is_seen =
                     shares_screen || batch.iter().any(|(piece, _)| !matches!(piece, Piece::Out(_)));
                 let write_all = || {
-                    for (piece, _charge) in batch {
+                    for (mut piece, _charge) in batch {
+                        let needs_line = has_bar && piece.ends_mid_line(shares_screen);
                         write(piece, &mut stdout, &stop);
+                        if needs_line {
+                            write(Piece::Err(b"\n".into()), &mut stdout, &stop);
+                        }
                     }
                     check(stdout.flush(), &stop);
                 };

@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::io::ErrorKind;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use ahash::AHashSet;
@@ -56,15 +57,17 @@ impl<'a> Schedule<'a> {
             .with_min_delay(options.retry_delay)
             .with_max_delay(options.retry_delay.max(LONGEST_RETRY_DELAY))
             .with_max_times(options.retries);
-        let mut outcomes = stream::poll_fn(|cx| input.records.poll_recv(cx))
-            .lock_all_by(&set, |record| record.keys.clone())
-            .drain_on(self.stop.reached(Stage::Drained), Duration::ZERO)
-            .try_process(
-                jobs,
-                |record, _| async move { self.attempt(&record).await.map(|()| record) },
-            )
-            .retry(delays, Failure::is_worth_retrying)
-            .checkpoint(&checkpoint, |record| record.number);
+        let has_input_ended = Cell::new(false);
+        let mut outcomes = stream::poll_fn(|cx| {
+            let polled = input.records.poll_recv(cx);
+            has_input_ended.set(matches!(polled, Poll::Ready(None)));
+            polled
+        })
+        .lock_all_by(&set, |record| record.keys.clone())
+        .drain_on(self.stop.reached(Stage::Drained), Duration::ZERO)
+        .try_process(jobs, |record, _| async move { self.attempt(&record).await.map(|()| record) })
+        .retry(delays, Failure::is_worth_retrying)
+        .checkpoint(&checkpoint, |record| record.number);
         let mut ticks = interval_at(Instant::now() + TICK / 4, TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
@@ -75,7 +78,11 @@ impl<'a> Schedule<'a> {
                         self.stop.drain(Cause::Trouble("no more jobs were started".into()));
                     }
                     if self.stop.cause().is_none() {
-                        summary.sample(self.limit(jobs, &set.metrics()));
+                        match self.limit(jobs, &set.metrics()) {
+                            // The last jobs are running, and nothing holds them up.
+                            Limit::Input if has_input_ended.get() => {}
+                            limit => summary.sample(limit),
+                        }
                     } else if self.running.get() == 0 {
                         // Only records that are waiting to retry can be left.
                         self.stop.advance(Stage::Drained);

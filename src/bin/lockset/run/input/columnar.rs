@@ -9,16 +9,27 @@ use arrow_array::{Array, RecordBatch, RecordBatchReader, StructArray};
 use arrow_ipc::reader::{FileReader, StreamReader};
 use arrow_json::writer::{EncoderOptions, make_encoder};
 use arrow_schema::Field;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
+use parquet::file::metadata::{FileMetaData, ParquetMetaData, ParquetMetaDataReader};
 
 use super::encoders::Lossless;
 use super::{Bytes, Sink};
 use crate::run::record::Place;
 
 pub fn parquet(file: File, sink: &mut Sink) -> Result<()> {
-    let builder = ParquetRecordBatchReaderBuilder::try_new(file).context("damaged or cut short")?;
-    let rows = u64::try_from(builder.metadata().file_metadata().num_rows()).unwrap_or(0);
-    read(builder.build()?, sink, |sink, _| sink.extent.set(sink.extent.records.load(Relaxed), rows))
+    let stated =
+        ParquetMetaDataReader::new().parse_and_finish(&file).context("damaged or cut short")?;
+    // Some writers leave the file's row count at 0, and the reader would then give no rows.
+    let rows =
+        stated.row_groups().iter().map(|group| group.num_rows()).fold(0, i64::saturating_add);
+    let footer = stated.file_metadata();
+    let (pairs, schema) = (footer.key_value_metadata().cloned(), footer.schema_descr_ptr());
+    let footer = FileMetaData::new(footer.version(), rows, None, pairs, schema, None);
+    let metadata = Arc::new(ParquetMetaData::new(footer, stated.row_groups().to_vec()));
+    let metadata = ArrowReaderMetadata::try_new(metadata, Default::default())?;
+    let batches = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata).build()?;
+    let rows = u64::try_from(rows).unwrap_or(0);
+    read(batches, sink, |sink, _| sink.extent.set(sink.extent.records.load(Relaxed), rows))
 }
 
 pub fn ipc_file(file: File, sink: &mut Sink) -> Result<()> {

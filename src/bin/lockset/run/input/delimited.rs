@@ -80,6 +80,9 @@ fn find_header(
             }
             return Ok(names);
         };
+        if names[0].starts_with("{\"") {
+            bail!("{place}: this looks like JSON Lines, but other text comes before it");
+        }
         let filled = names.iter().filter(|name| !name.is_empty()).count();
         if likeliest.as_ref().is_none_or(|(most, _)| filled > *most) {
             likeliest = Some((

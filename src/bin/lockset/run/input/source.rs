@@ -7,6 +7,7 @@ use std::os::fd::AsFd;
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Mode, OFlags};
@@ -17,6 +18,8 @@ use crate::run::stop::{Stage, Stop};
 
 /// How soon a silent pipe notices a stop.
 const PATIENCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+/// How long a signal may take to be noticed.
+const SIGNAL_DELAY: Duration = Duration::from_millis(50);
 
 /// After a stop, a file is still read to its end, so that the rest can be saved. A pipe may have
 /// no end, so it is cut after the line that is half read.
@@ -90,8 +93,13 @@ impl Read for Source {
         match buffer[..length].last() {
             Some(last) => self.is_in_line = *last != b'\n',
             // The same Ctrl-C may have ended the writer in the middle of a value.
-            None if self.size.is_none() && self.stop.has_reached(Stage::Draining) => {
-                return Err(self.cut());
+            None if self.size.is_none() => {
+                if std::mem::take(&mut self.is_in_line) {
+                    std::thread::sleep(SIGNAL_DELAY);
+                }
+                if self.stop.has_reached(Stage::Draining) {
+                    return Err(self.cut());
+                }
             }
             None => {}
         }

@@ -1,0 +1,133 @@
+use std::io::Write;
+use std::sync::Arc;
+
+use arrow_array::{
+    ArrayRef, Decimal128Array, Float64Array, RecordBatch, StringArray, TimestampSecondArray,
+};
+use arrow_ipc::writer::{FileWriter, StreamWriter};
+use flate2::write::GzEncoder;
+use parquet::arrow::ArrowWriter;
+
+use crate::support::Scratch;
+
+const ECHO: &str = "-k id -j 1 --worker";
+const CSV: &str = "id,name,sum\n007,Zoë,1.50\nNA,\"a \"\"b\"\"\",\n7,O'Neil,1e3\n";
+const JSON: &str = r#"{"id":"007","name":"Zoë","sum":"1.50"}
+{"id":"NA","name":"a \"b\"","sum":""}
+{"id":"7","name":"O'Neil","sum":"1e3"}
+"#;
+
+#[track_caller]
+fn assert_reads(input: impl AsRef<[u8]>, expected: &str) {
+    let scratch = Scratch::with(&input);
+    let shown = String::from_utf8_lossy(input.as_ref());
+    assert_eq!(scratch.run(&format!("in {ECHO}"), &["cat"]).ok(), expected, "{shown}");
+    assert_eq!(scratch.pipe(ECHO, &["cat"]).ok(), expected, "{shown}");
+}
+
+fn resaved(text: &str) -> Vec<Vec<u8>> {
+    let mut gzip = GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    gzip.write_all(text.as_bytes()).unwrap();
+    vec![
+        text.into(),
+        text.trim_end().into(),
+        text.replace('\n', "\r\n").into(),
+        format!("\n{}", text.replace('\n', "\n\n \n")).into(),
+        format!("\u{feff}{text}").into(),
+        format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        gzip.finish().unwrap(),
+    ]
+}
+
+#[test]
+fn a_resaved_csv_file_gives_the_same_records() {
+    resaved(CSV).iter().for_each(|input| assert_reads(input, JSON));
+    for delimiter in [";", "\t", "|"] {
+        assert_reads(CSV.replace(',', delimiter), JSON);
+    }
+    for title in ["Payments\n", "Payments,,\n,,\n", "# made, today\n", "sep=,\n"] {
+        assert_reads(format!("{title}{CSV}"), JSON);
+    }
+    assert_reads(CSV.replace('\n', "\r"), JSON);
+    assert_reads(CSV.replace('\n', ",\n"), JSON);
+    assert_reads("id\na b\nc/d e\n", "{\"id\":\"a b\"}\n{\"id\":\"c/d e\"}\n");
+}
+
+#[test]
+fn json_lines_reach_the_job_as_written() {
+    let json = format!("{{\"id\":1.50,\"sum\":{},\"more\":[1e400, null]}}\n", "9".repeat(78));
+    resaved(&json).iter().for_each(|input| assert_reads(input, &json));
+    let out = Scratch::with(json).run("in -k id", &["echo", "{id}", "{sum}", "{more}"]).ok();
+    assert_eq!(out, format!("1.50 {} [1e400, null]\n", "9".repeat(78)));
+}
+
+#[test]
+fn an_input_without_records_succeeds() {
+    ["", "\n\n", "id,name\n"].iter().for_each(|input| assert_reads(input, ""));
+}
+
+#[test]
+fn options_overrule_the_dialect() {
+    let out =
+        Scratch::with("a,b c\nd,e f\n").run("in -k 1 -j 1 --no-header -d \t", &["echo", "{1}"]);
+    assert_eq!(out.ok(), "a,b c\nd,e f\n");
+}
+
+#[test]
+fn bad_input_is_named_with_its_place_after_the_records_before_it_have_run() {
+    let long = "x".repeat(100_000);
+    let cases: [(Vec<u8>, &str); 8] = [
+        (b"id,n\r\n1,2\r\n\r\n3,\"cut\r\nshort".into(), "line 4: a quote is never closed"),
+        (b"id,n\n1,\"a\nb\"\n3\n".into(), "line 4: expected 2 cells but found 1"),
+        (b"id,n\n1,2\n3,4,5\n".into(), "line 3: expected 2 cells but found 3"),
+        (b"id,n\n1,2\n3,Zo\xeb\n".into(), "line 3: the text is not UTF-8"),
+        (format!("id,n\n1,2\n3,\"{long}").into(), "line 3: the record is larger"),
+        (b"{\"id\":1}\n\n{\"id\":".into(), "line 3: expected one whole JSON object"),
+        (b"{\"id\":1}\n[1]\n".into(), "line 2: expected one whole JSON object"),
+        (format!("{{\"id\":1}}\n{long}").into(), "line 2: the record is larger"),
+    ];
+    for (input, message) in cases {
+        let ran = Scratch::with(input).run("in -k id --max-record-bytes 1000", &["echo", "{id}"]);
+        ran.expect(2, message);
+        assert_eq!(ran.out, "1\n");
+    }
+}
+
+#[test]
+fn an_ambiguous_start_is_refused() {
+    for (input, message) in [
+        ("id,id\n1,2\n", "more than one column is named \"id\""),
+        ("Id,n\nid,2\n3,4\n", "the columns are \"Id\", \"n\""),
+        ("[{\"id\":1}]", "JSON array"),
+        ("# note\n{\"id\":1}\n", "looks like JSON Lines"),
+    ] {
+        Scratch::with(input).run("in -k id", &["true"]).expect(2, message);
+    }
+}
+
+#[test]
+fn parquet_and_arrow_keep_every_value() {
+    let sums = Decimal128Array::from(vec![10_i128.pow(37) + 1, -5]).with_precision_and_scale(38, 2);
+    let batch = RecordBatch::try_from_iter([
+        ("id", Arc::new(StringArray::from(vec![Some("007"), None])) as ArrayRef),
+        ("sum", Arc::new(sums.unwrap())),
+        ("x", Arc::new(Float64Array::from(vec![f64::NAN, 0.1]))),
+        ("at", Arc::new(TimestampSecondArray::from(vec![0, i64::MAX]).with_timezone("UTC"))),
+    ])
+    .unwrap();
+    let expected = r#"{"id":"007","sum":100000000000000000000000000000000000.01,"x":"NaN","at":"1970-01-01T00:00:00Z"}
+{"id":null,"sum":-0.05,"x":0.1,"at":9223372036854775807}
+"#;
+    let mut parquet = ArrowWriter::try_new(Vec::new(), batch.schema(), None).unwrap();
+    let mut file = FileWriter::try_new(Vec::new(), &batch.schema()).unwrap();
+    let mut stream = StreamWriter::try_new(Vec::new(), &batch.schema()).unwrap();
+    parquet.write(&batch).unwrap();
+    file.write(&batch).unwrap();
+    stream.write(&batch).unwrap();
+    for bytes in
+        [parquet.into_inner().unwrap(), file.into_inner().unwrap(), stream.into_inner().unwrap()]
+    {
+        assert_reads(&bytes, expected);
+        Scratch::with(&bytes[..bytes.len() - 20]).run("in -k id", &["true"]).expect(2, "in: ");
+    }
+}

@@ -1,0 +1,11 @@
+//! The `lockset` command, run as a user runs it.
+
+#![cfg(feature = "cli")]
+
+mod failures;
+mod formats;
+mod jobs;
+mod keys;
+mod real_data;
+mod stopping;
+mod support;
