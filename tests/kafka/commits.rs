@@ -1,0 +1,111 @@
+//! Only finished work is committed.
+
+use std::future::pending;
+use std::time::Duration;
+
+use futures::StreamExt;
+use lockset::backon::ConstantBuilder;
+use lockset::kafka::ConsumerError;
+use lockset::kafka::rdkafka::types::{RDKafkaApiKey, RDKafkaErrorCode, RDKafkaRespErr};
+use lockset::{LockSet, Reason};
+
+use crate::support::{Cluster, NEVER, next, run_until, until};
+
+const OFTEN: Duration = Duration::from_millis(10);
+
+async fn one_partition(cluster: Cluster, keys: &[&str]) -> (Cluster, String) {
+    let topic = cluster.topic("t", 1).await;
+    cluster.produce(&topic, 0, keys);
+    (cluster.with_new_protocol(), topic)
+}
+
+#[tokio::test]
+async fn a_failed_record_is_committed_only_once_it_is_settled() {
+    let (cluster, topic) = one_partition(Cluster::new(), &["a", "bad", "c", "bad2", "e"]).await;
+    let consumer = cluster.consumer().commit_interval(OFTEN).subscribe(&[&topic]).unwrap();
+    let status = consumer.status();
+    let mut outputs = consumer
+        .lock_by_key(&LockSet::new("keys"))
+        .try_process(8, |message, attempt| async move {
+            let fails = message.offset() % 2 == 1 || attempt.number() == 1;
+            if fails { Err("no") } else { Ok(()) }
+        })
+        .retry(ConstantBuilder::new().with_delay(OFTEN).with_max_times(1), |_| true)
+        .in_input_order(8);
+    let mut failed = Vec::new();
+    for _ in 0..5 {
+        failed.extend(next(&mut outputs).await.err().and_then(|error| error.into_record()));
+    }
+    until(|| status.partitions()[0].committed.is_some()).await;
+    assert_eq!(cluster.committed(&topic, 0), Some(1));
+
+    drop(failed.pop());
+    assert_eq!(failed.remove(0).settle().offset(), 1);
+    assert_eq!(status.partitions()[0].stuck_at, Some(3));
+    outputs.close().await.unwrap();
+    assert_eq!(cluster.committed(&topic, 0), Some(3));
+}
+
+#[tokio::test]
+async fn dropping_the_stream_commits_the_outputs_that_were_yielded_and_no_others() {
+    let (cluster, topic) = one_partition(Cluster::new(), &["a", "b", "c", "d"]).await;
+    let consumer = cluster.consumer().commit_interval(NEVER).subscribe(&[&topic]).unwrap();
+    let mut outputs = consumer.lock_by_key(&LockSet::new("keys")).process(8, |_| async {});
+    next(&mut outputs).await.unwrap();
+    next(&mut outputs).await.unwrap();
+    drop(outputs);
+    assert_eq!(cluster.committed(&topic, 0), Some(2));
+}
+
+#[tokio::test]
+async fn a_drain_ends_the_stream_and_leaves_unfinished_records_to_the_next_owner() {
+    let (cluster, topic) = one_partition(Cluster::new(), &["a", "stuck", "stuck", "d"]).await;
+    let keys = LockSet::new("keys");
+    let watched = keys.clone();
+    let mut outputs = (cluster.consumer().subscribe(&[&topic]).unwrap().lock_by_key(&keys))
+        .drain_on(async move { until(|| watched.metrics().received == 4).await }, OFTEN)
+        .process(8, |message| async move {
+            if message.offset() == 1 {
+                pending::<()>().await;
+            }
+        });
+    let reasons = outputs.by_ref().map(|output| output.err().and_then(|error| error.reason()));
+    let drained = Some(Reason::Drained);
+    assert_eq!(reasons.collect::<Vec<_>>().await, [None, None, drained, drained]);
+    outputs.close().await.unwrap();
+    assert_eq!(cluster.committed(&topic, 0), Some(1));
+}
+
+#[tokio::test]
+async fn a_record_whose_lease_ended_is_committed_once_it_is_settled() {
+    let (cluster, topic) = one_partition(Cluster::new(), &["a"]).await;
+    let consumer = cluster.consumer().subscribe(&[&topic]).unwrap();
+    let mut outputs =
+        consumer.lock_by_key(&LockSet::new("keys")).lease(OFTEN).process(8, |_| pending::<()>());
+    let error = next(&mut outputs).await.unwrap_err();
+    assert_eq!(error.reason(), Some(Reason::LeaseEnded));
+    error.into_record().unwrap().settle();
+    outputs.close().await.unwrap();
+    assert_eq!(cluster.committed(&topic, 0), Some(1));
+}
+
+#[tokio::test]
+async fn a_failed_commit_is_made_up_for_and_a_failed_last_one_is_reported() {
+    let (cluster, topic) = one_partition(Cluster::mock(), &["a"]).await;
+    let refuse = |times| {
+        let errors = vec![RDKafkaRespErr::RD_KAFKA_RESP_ERR_OFFSET_METADATA_TOO_LARGE; times];
+        cluster.mock.as_ref().unwrap().request_errors(RDKafkaApiKey::OffsetCommit, &errors);
+    };
+    refuse(2);
+    let consumer = cluster.consumer().commit_interval(OFTEN).subscribe(&[&topic]).unwrap();
+    let status = consumer.status();
+    let mut outputs = consumer.lock_by_key(&LockSet::new("keys")).process(8, |_| async {});
+    run_until(&mut outputs, || status.partitions().iter().any(|at| at.committed.is_some())).await;
+    assert_eq!((status.failed_commits(), cluster.committed(&topic, 0)), (2, Some(1)));
+
+    refuse(1000);
+    cluster.produce(&topic, 0, &["b"]);
+    next(&mut outputs).await.unwrap();
+    let refusal = ConsumerError::Commit(RDKafkaErrorCode::OffsetMetadataTooLarge);
+    assert_eq!(outputs.close().await, Err(refusal));
+}
