@@ -22,6 +22,7 @@ mod sql;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 mod transaction;
+pub mod types;
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
@@ -224,3 +225,8 @@ impl fmt::Debug for Store {
         f.debug_struct("Store").field("tenant", &self.0.tenant).finish_non_exhaustive()
     }
 }
+
+/// The manual's examples run as doctests.
+#[cfg(all(doctest, feature = "sqlite"))]
+#[doc = include_str!("../../docs/store.md")]
+struct Manual;

@@ -4,15 +4,12 @@ use super::StoreError;
 use super::db::{Db, Failure, last, step};
 use super::sql;
 
-/// The latch under which a schema is created. No store has it as its id.
-const SETUP_LATCH: i64 = 0;
-
 /// Returns the store's id, a random number that tells it from any other.
 pub(super) async fn open(db: &mut Db) -> Result<i64, Failure> {
     let [mut tables] = last(db.run(vec![step!(sql::HAS_SCHEMA)]).await?);
     if tables.is_empty() {
         [tables] = last(
-            db.run(vec![step!(sql::BEGIN), step!(sql::LATCH, SETUP_LATCH), step!(sql::HAS_SCHEMA)])
+            db.run(vec![step!(sql::BEGIN), step!(sql::SETUP_LATCH), step!(sql::HAS_SCHEMA)])
                 .await?,
         );
         if tables.is_empty() {

@@ -52,6 +52,11 @@ pub(super) const LATCH: Sql = Sql {
     sqlite: NOTHING,
     postgres: "SELECT 1::bigint FROM pg_advisory_xact_lock(1819239275, $1::bigint::int)",
 };
+/// The latch under which the tables are created. Stores in other schemas do not wait for it.
+pub(super) const SETUP_LATCH: Sql = Sql {
+    sqlite: NOTHING,
+    postgres: "SELECT 1::bigint FROM pg_advisory_xact_lock(1819239276, hashtext(current_schema()))",
+};
 /// Whoever has the latch must not keep it while a caller's transaction has a row that it needs.
 pub(super) const BE_IMPATIENT: Sql =
     Sql { sqlite: NOTHING, postgres: "SET LOCAL lock_timeout = 5" };

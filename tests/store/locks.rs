@@ -18,6 +18,7 @@ on_stores!(both:
     overlapping_requests_exclude_each_other_without_deadlock,
     a_wait_that_ends_leaves_the_queue,
     retry_gives_up_without_taking_over,
+    the_default_attempts_are_five_a_minute_apart,
     takeover_stops_the_holder_and_passes_no_waiter,
     force_with_a_token_spares_the_successor,
     a_running_holder_outlasts_its_lease,
@@ -152,6 +153,20 @@ async fn retry_gives_up_without_taking_over(db: &Database) {
     until_queued(&a, "x", 1).await;
     assert_eq!(guard.unlock().await, Ok(true));
     drop(patient.await.unwrap().unwrap());
+}
+
+async fn the_default_attempts_are_five_a_minute_apart(db: &Database) {
+    let store = db.open().await;
+    let _guard = store.lock("x").await.unwrap();
+    let wait = async move {
+        let began = tokio::time::Instant::now();
+        (store.lock("x").retry().await.unwrap_err(), began.elapsed().as_secs())
+    };
+    let mut paused = tokio::runtime::Builder::new_current_thread();
+    let waiter = std::thread::spawn(move || {
+        paused.enable_time().start_paused(true).build().unwrap().block_on(wait)
+    });
+    assert_eq!(waiter.join().unwrap(), (StoreError::Busy, 4 * 60));
 }
 
 async fn takeover_stops_the_holder_and_passes_no_waiter(db: &Database) {
