@@ -15,10 +15,7 @@ fn commands_take_turns_with_rising_tokens(shell: &Shell) {
     let script = "echo $LOCKSET_TOKEN >>log; sleep 0.05; echo $LOCKSET_TOKEN >>log";
     let all: Vec<_> = (0..6).map(|_| shell.start_script("exec job", script)).collect();
     all.into_iter().for_each(|running| drop(running.end().with(0)));
-    let tokens: Vec<u64> = shell.read("log").lines().map(|line| line.parse().unwrap()).collect();
-    assert_eq!(tokens.len(), 12);
-    assert!(tokens.chunks(2).all(|pair| pair[0] == pair[1]), "{tokens:?}");
-    assert!(tokens.iter().step_by(2).is_sorted_by(|a, b| a < b), "{tokens:?}");
+    shell.assert_took_turns("log", 6);
 }
 
 fn waiters_go_in_order_of_arrival(shell: &Shell) {

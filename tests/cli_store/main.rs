@@ -23,6 +23,7 @@ macro_rules! on_both_stores {
 
 mod exec;
 mod fixed;
+mod run;
 mod secrets;
 mod support;
 mod terminal;

@@ -23,6 +23,7 @@ fn help_and_usage_errors_do_not_show_the_variable() {
 #[test]
 fn an_address_in_the_wrong_place_is_not_repeated() {
     let shell = Shell::on_sqlite();
+    shell.write("in.csv", "k\na\n");
     for address in ["postgres://ann:hunter2@/db", "ann:hunter2@db", "user=ann password=hunter2"] {
         let joined = |option| format!("{option}{address}");
         for words in [
@@ -37,6 +38,7 @@ fn an_address_in_the_wrong_place_is_not_repeated() {
             &["lock", "job", "--lease", address],
             &["unlock", address, "--force"],
             &["exec", "job", "--", address],
+            &["run", "in.csv", "--key", "k", "--", address],
             &["run", address, "--key", "k", "--", "true"],
         ] {
             assert_ne!(assert_hidden(&shell, words), Some(0));

@@ -55,6 +55,7 @@ impl Shell {
         let mut command = Command::new(program);
         command.current_dir(&self.directory).stdin(Stdio::null()).env("LOCKSET", LOCKSET);
         command.env("LOCKSET_STORE", &self.store).env("LOCKSET_TENANT", self.directory.path());
+        command.env("TMPDIR", self.directory.path());
         command
     }
 
@@ -112,6 +113,15 @@ impl Shell {
         running.signal(Signal::STOP);
         let state = format!("ps -o stat= -p {}", running.child.id());
         until("the process to stop", || self.sh(&state).out.starts_with('T'));
+    }
+
+    /// Each turn wrote its token to `file` as it began and as it ended.
+    #[track_caller]
+    pub fn assert_took_turns(&self, file: &str, turns: usize) {
+        let tokens: Vec<u64> = self.read(file).lines().map(|line| line.parse().unwrap()).collect();
+        assert_eq!(tokens.len(), 2 * turns);
+        assert!(tokens.chunks(2).all(|pair| pair[0] == pair[1]), "{tokens:?}");
+        assert!(tokens.iter().step_by(2).is_sorted_by(|a, b| a < b), "{tokens:?}");
     }
 
     pub fn survivors(&self) -> String {

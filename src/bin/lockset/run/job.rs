@@ -11,7 +11,10 @@ use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
 
 use super::Options;
 use super::printer::{Piece, Printer};
+use super::shared::{Hold, while_held};
 use crate::group::Group;
+use crate::store::TOKEN_VARIABLE;
+use crate::store::guardian::Ward;
 
 /// Output beyond this waits in a temporary file.
 const OUTPUT_IN_MEMORY: usize = 256 << 10;
@@ -26,13 +29,15 @@ pub enum Failure {
     Io(io::Error),
     /// The record gives no key or no arguments.
     Unusable(String),
+    /// The store no longer has the record's keys locked.
+    Lost,
     HeldBack,
     Stopped,
 }
 
 impl Failure {
     pub fn is_worth_retrying(&self) -> bool {
-        !matches!(self, Self::Unusable(_) | Self::HeldBack | Self::Stopped)
+        !matches!(self, Self::Unusable(_) | Self::Lost | Self::HeldBack | Self::Stopped)
     }
 }
 
@@ -46,6 +51,7 @@ impl fmt::Display for Failure {
             Self::Start(error) => write!(f, "cannot start the job: {error}"),
             Self::Io(error) => write!(f, "{error}"),
             Self::Unusable(why) => f.write_str(why),
+            Self::Lost => f.write_str("its lock was lost, so any job under it was killed"),
             Self::HeldBack => f.write_str("held back"),
             Self::Stopped => f.write_str("stopped"),
         }
@@ -54,12 +60,25 @@ impl fmt::Display for Failure {
 
 pub type Pipes = (ChildStdin, ChildStdout, ChildStderr);
 
-pub fn spawn(program: &str, arguments: &[String]) -> Result<(Group, Pipes), Failure> {
-    let mut command = Command::new(program);
+pub fn spawn(
+    options: &Options,
+    arguments: &[String],
+    hold: Option<&Hold>,
+) -> Result<(Option<Ward>, Group, Pipes), Failure> {
+    let mut command = match hold {
+        Some(hold) => hold.guardian.command(options.program().as_ref()).map_err(Failure::Start)?,
+        None => Command::new(options.program()),
+    };
+    match hold {
+        Some(_) if options.worker => command.env_remove(TOKEN_VARIABLE),
+        Some(hold) => command.env(TOKEN_VARIABLE, hold.attempt.token().to_string()),
+        None => &mut command,
+    };
     command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut group = Group::spawn(&mut command).map_err(Failure::Start)?;
+    let ward = hold.map(|hold| hold.guardian.ward(&group));
     match (group.leader.stdin.take(), group.leader.stdout.take(), group.leader.stderr.take()) {
-        (Some(stdin), Some(stdout), Some(stderr)) => Ok((group, (stdin, stdout, stderr))),
+        (Some(stdin), Some(stdout), Some(stderr)) => Ok((ward, group, (stdin, stdout, stderr))),
         _ => Err(Failure::Start(io::Error::other("it has no pipes"))),
     }
 }
@@ -82,8 +101,21 @@ pub async fn run(
     arguments: &[String],
     line: &str,
     printer: &Printer,
+    hold: Option<&Hold<'_>>,
 ) -> Result<(), Failure> {
-    let (mut group, (mut stdin, stdout, stderr)) = spawn(options.program(), arguments)?;
+    let (ward, group, pipes) = spawn(options, arguments, hold)?;
+    let may_linger = hold.is_none();
+    while_held(hold, ward.as_ref(), attend(options, group, pipes, line, printer, may_linger)).await
+}
+
+async fn attend(
+    options: &Options,
+    mut group: Group,
+    (mut stdin, stdout, stderr): Pipes,
+    line: &str,
+    printer: &Printer,
+    may_linger: bool,
+) -> Result<(), Failure> {
     let (mut out, mut err) = (Captured::new(stdout), Captured::new(stderr));
     let outcome = within(options.timeout, async {
         // A job need not read its record.
@@ -101,7 +133,7 @@ pub async fn run(
         if status.success() { Ok(()) } else { Err(Failure::Exited(status)) }
     })
     .await;
-    if outcome.is_ok() {
+    if outcome.is_ok() && may_linger {
         group.release();
     } else {
         // Keep reading, so that what it says as it ends is shown and cannot block it.

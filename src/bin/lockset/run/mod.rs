@@ -10,6 +10,7 @@ mod plan;
 mod printer;
 mod record;
 mod schedule;
+mod shared;
 mod stop;
 mod summary;
 mod template;
@@ -29,10 +30,14 @@ use self::schedule::Schedule;
 use self::stop::{Cause, Stage, Stop};
 use self::unfinished::Unfinished;
 use crate::TROUBLE;
-use crate::terminal::say;
+use crate::store::secrets::say;
 
 pub async fn run(options: Options) -> Result<ExitCode> {
     allow_open_files(options.jobs());
+    let shared = match options.sharing.open().await {
+        Ok(shared) => shared,
+        Err(error) => return crate::store::status::of_error(error).map(ExitCode::from),
+    };
     let stop = Stop::new();
     let bar = if options.quiet { ProgressBar::hidden() } else { ProgressBar::no_length() };
     let printer = Printer::start(bar.clone(), stop.clone())?;
@@ -43,7 +48,7 @@ pub async fn run(options: Options) -> Result<ExitCode> {
     let mut unfinished = Unfinished::new(options.failed.as_deref())?;
     let mut input = Input::start(&options, &stop, &printer);
 
-    let schedule = Schedule::new(&options, &printer, &stop);
+    let schedule = Schedule::new(&options, &printer, &stop, shared.as_ref());
     let summary = schedule.run(&mut input, &mut unfinished, &bar).await;
     let read = input.finish();
     let saved = unfinished.finish(matches!(read, Ok(true)));

@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use humantime::parse_duration;
 
+use super::shared::SharingOptions;
+
 #[derive(Clone, clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -14,7 +16,7 @@ Examples:
   lockset run payments.parquet --key branch,account_id --worker -j 4 -- ./worker.py
 
 Exit status: 0 all succeeded, 1 some did not, 2 bad usage, input or output,
-128 + N stopped by signal N, 141 the output was closed.")]
+69 the store cannot be opened, 128 + N stopped by signal N, 141 the output was closed.")]
 pub struct Options {
     /// CSV, JSON Lines, Parquet or Arrow IPC, plain or gzipped; - is standard input
     #[arg(default_value = "-")]
@@ -72,8 +74,11 @@ pub struct Options {
     #[arg(short, long)]
     pub quiet: bool,
 
+    #[command(flatten)]
+    pub sharing: SharingOptions,
+
     /// The program and its arguments, in which {column} is replaced by the record's value
-    #[arg(last = true, required = true, value_name = "COMMAND")]
+    #[arg(last = true, required = true, value_name = "COMMAND", help_heading = None)]
     pub command: Vec<String>,
 }
 

@@ -10,7 +10,7 @@ use ahash::AHashSet;
 use futures::{StreamExt, stream};
 use indicatif::ProgressBar;
 use lockset::backon::ExponentialBuilder;
-use lockset::{Checkpoint, Error, LockSet, LockStreamExt, Metrics};
+use lockset::{Attempt, Checkpoint, Error, LockSet, LockStreamExt, Metrics, Reason};
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 use super::Options;
@@ -18,6 +18,7 @@ use super::input::Input;
 use super::job::{self, Failure};
 use super::printer::Printer;
 use super::record::{Key, Record};
+use super::shared::Shared;
 use super::stop::{Cause, Stage, Stop};
 use super::summary::{Limit, Summary};
 use super::unfinished::Unfinished;
@@ -30,16 +31,46 @@ pub struct Schedule<'a> {
     options: &'a Options,
     printer: &'a Printer,
     stop: &'a Stop,
+    shared: Option<&'a Shared>,
     pub workers: Workers<'a>,
     /// Keys with a record that failed or was held back.
     broken: RefCell<AHashSet<Key>>,
     running: Cell<usize>,
 }
 
+/// Counts a job until it ends, or is cancelled by the loss of its lock.
+struct Running<'a>(&'a Cell<usize>);
+
+impl<'a> Running<'a> {
+    fn count(running: &'a Cell<usize>) -> Self {
+        running.set(running.get() + 1);
+        Self(running)
+    }
+}
+
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        self.0.set(self.0.get() - 1);
+    }
+}
+
 impl<'a> Schedule<'a> {
-    pub fn new(options: &'a Options, printer: &'a Printer, stop: &'a Stop) -> Self {
+    pub fn new(
+        options: &'a Options,
+        printer: &'a Printer,
+        stop: &'a Stop,
+        shared: Option<&'a Shared>,
+    ) -> Self {
         let workers = Workers::new(options, printer);
-        Self { options, printer, stop, workers, broken: RefCell::default(), running: Cell::new(0) }
+        Self {
+            options,
+            printer,
+            stop,
+            shared,
+            workers,
+            broken: RefCell::default(),
+            running: Cell::new(0),
+        }
     }
 
     /// Ends when each record of the input has succeeded or is in `unfinished`.
@@ -51,23 +82,29 @@ impl<'a> Schedule<'a> {
     ) -> Summary {
         let (options, jobs) = (self.options, self.options.jobs());
         let mut summary = Summary::new();
-        let set = LockSet::<Key>::new("run");
+        let set = LockSet::<Key>::new(options.sharing.set.clone());
         let checkpoint = Checkpoint::for_unique_positions();
         let delays = ExponentialBuilder::new()
             .with_min_delay(options.retry_delay)
             .with_max_delay(options.retry_delay.max(LONGEST_RETRY_DELAY))
             .with_max_times(options.retries);
         let has_input_ended = Cell::new(false);
-        let mut outcomes = stream::poll_fn(|cx| {
+        let mut lock = stream::poll_fn(|cx| {
             let polled = input.records.poll_recv(cx);
             has_input_ended.set(matches!(polled, Poll::Ready(None)));
             polled
         })
         .lock_all_by(&set, |record| record.keys.clone())
-        .drain_on(self.stop.reached(Stage::Drained), Duration::ZERO)
-        .try_process(jobs, |record, _| async move { self.attempt(&record).await.map(|()| record) })
-        .retry(delays, Failure::is_worth_retrying)
-        .checkpoint(&checkpoint, |record| record.number);
+        .drain_on(self.stop.reached(Stage::Drained), Duration::ZERO);
+        if let Some(shared) = self.shared {
+            lock = lock.on_store(&shared.store);
+        }
+        let mut outcomes = lock
+            .try_process(jobs, |record, attempt| async move {
+                self.attempt(&record, attempt).await.map(|()| record)
+            })
+            .retry(delays, Failure::is_worth_retrying)
+            .checkpoint(&checkpoint, |record| record.number);
         let mut ticks = interval_at(Instant::now() + TICK / 4, TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
@@ -109,7 +146,7 @@ impl<'a> Schedule<'a> {
         summary
     }
 
-    async fn attempt(&self, record: &Record) -> Result<(), Failure> {
+    async fn attempt(&self, record: &Record, attempt: Attempt) -> Result<(), Failure> {
         if record.keys.iter().any(|key| self.broken.borrow().contains(key)) {
             return Err(Failure::HeldBack);
         }
@@ -119,13 +156,15 @@ impl<'a> Schedule<'a> {
         if self.stop.cause().is_some() {
             return Err(Failure::Stopped);
         }
-        self.running.set(self.running.get() + 1);
+        let hold = self.shared.map(|shared| shared.hold(attempt)).transpose()?;
+        let running = Running::count(&self.running);
         let outcome = if self.options.worker {
-            self.workers.run(&record.line).await
+            self.workers.run(&record.line, hold.as_ref()).await
         } else {
-            Box::pin(job::run(self.options, arguments, &record.line, self.printer)).await
+            Box::pin(job::run(self.options, arguments, &record.line, self.printer, hold.as_ref()))
+                .await
         };
-        self.running.set(self.running.get() - 1);
+        drop(running);
         match outcome {
             // No other record would fare better.
             Err(Failure::Start(error))
@@ -153,6 +192,15 @@ impl<'a> Schedule<'a> {
                 return record.keys.iter().for_each(|key| summary.count(key));
             }
             Err(Error::Section { error, record }) => (error, record),
+            Err(Error::Store(error)) => {
+                return self.printer.say(format_args!("{error}; no job starts until it is back"));
+            }
+            Err(Error::Lock { reason: Reason::LeaseEnded | Reason::Forced, record }) => {
+                (Failure::Lost, record)
+            }
+            Err(Error::Lock { reason: reason @ Reason::KeyTooLong, record }) => {
+                (Failure::Unusable(reason.to_string()), record)
+            }
             Err(other) => match other.into_record() {
                 Some(record) => (Failure::Stopped, record),
                 None => return,

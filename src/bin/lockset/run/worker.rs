@@ -1,6 +1,7 @@
 //! Long-lived processes that answer each line with a line.
 
 use std::cell::RefCell;
+use std::rc::Rc;
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -12,7 +13,9 @@ use tokio::time::{sleep, timeout};
 use super::Options;
 use super::job::{Failure, spawn, within};
 use super::printer::{Piece, Printer};
+use super::shared::{Hold, while_held, with_token};
 use crate::group::Group;
+use crate::store::guardian::Ward;
 
 /// How long to go on reading from a worker that has ended. A child of its may keep the pipe open.
 const LAST_WORDS: Duration = Duration::from_millis(100);
@@ -26,6 +29,8 @@ pub struct Workers<'a> {
 
 struct Worker {
     group: Group,
+    /// After `group`, so that the guardian watches it until it has been killed.
+    ward: Option<Rc<Ward>>,
     stdin: ChildStdin,
     stdout: BufReader<ChildStdout>,
     log: JoinHandle<()>,
@@ -37,9 +42,14 @@ impl<'a> Workers<'a> {
     }
 
     /// Gives the line to an idle worker or a new one. A worker that fails is not used again.
-    pub async fn run(&self, line: &str) -> Result<(), Failure> {
+    pub async fn run(&self, line: &str, hold: Option<&Hold<'_>>) -> Result<(), Failure> {
         let idle = self.idle.borrow_mut().pop();
-        let mut worker = idle.map_or_else(|| self.hire(), Ok)?;
+        let worker = idle.map_or_else(|| self.hire(hold), Ok)?;
+        let ward = worker.ward.clone();
+        while_held(hold, ward.as_deref(), self.employ(worker, &with_token(line, hold))).await
+    }
+
+    async fn employ(&self, mut worker: Box<Worker>, line: &str) -> Result<(), Failure> {
         match within(self.options.timeout, worker.ask(line, self.options.max_record_bytes)).await {
             Ok(Some(answer)) => {
                 let bytes = answer.len();
@@ -68,7 +78,7 @@ impl<'a> Workers<'a> {
     }
 
     async fn dismiss_one(&self, worker: Worker) -> Result<(), Failure> {
-        let Worker { mut group, stdin, mut stdout, log } = worker;
+        let Worker { ward: _ward, mut group, stdin, mut stdout, log } = worker;
         drop(stdin);
         let outcome = within(self.options.timeout, async {
             // Output with no record to answer means that the answers were out of step.
@@ -88,11 +98,17 @@ impl<'a> Workers<'a> {
         outcome
     }
 
-    fn hire(&self) -> Result<Box<Worker>, Failure> {
-        let (group, (stdin, stdout, stderr)) =
-            spawn(self.options.program(), &self.options.command[1..])?;
+    fn hire(&self, hold: Option<&Hold>) -> Result<Box<Worker>, Failure> {
+        let (ward, group, (stdin, stdout, stderr)) =
+            spawn(self.options, &self.options.command[1..], hold)?;
         let log = tokio::spawn(pass_on_lines(stderr, self.printer.clone()));
-        Ok(Box::new(Worker { group, stdin, stdout: BufReader::new(stdout), log }))
+        Ok(Box::new(Worker {
+            group,
+            ward: ward.map(Rc::new),
+            stdin,
+            stdout: BufReader::new(stdout),
+            log,
+        }))
     }
 }
 

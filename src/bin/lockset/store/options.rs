@@ -16,7 +16,6 @@ pub struct StoreArguments {
 
     /// The same name in two tenants is two locks [default: default]
     #[arg(long, value_name = "NAME", env = "LOCKSET_TENANT", hide_env_values = true)]
-    #[arg(requires = "store")]
     tenant: Option<String>,
 
     /// How others see this process as a holder or a waiter [default: HOST:PID]

@@ -12,6 +12,7 @@ use std::io::{self, PipeWriter, Write};
 use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 use std::process::Stdio;
+use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -57,8 +58,9 @@ fn this_program(subcommand: &str) -> io::Result<Command> {
     Ok(command)
 }
 
+#[derive(Clone)]
 pub struct Guardian {
-    pipe: PipeWriter,
+    pipe: Rc<PipeWriter>,
     lease: Duration,
 }
 
@@ -71,7 +73,7 @@ impl Guardian {
             command.arg(lease.as_millis().to_string()).process_group(0);
             command.stdin(notes).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
             fcntl_setfd(&pipe, FdFlags::empty())?;
-            io::Result::Ok(Self { pipe, lease })
+            io::Result::Ok(Self { pipe: Rc::new(pipe), lease })
         };
         start().context("cannot start the guardian process")
     }
@@ -85,18 +87,18 @@ impl Guardian {
     }
 
     /// Takes charge of a group that has just been spawned from [`command`](Self::command).
-    pub fn ward(&self, group: &Group) -> Ward<'_> {
-        Ward { guardian: self, group: group.leader.id().unwrap_or(0) }
+    pub fn ward(&self, group: &Group) -> Ward {
+        Ward { guardian: self.clone(), group: group.leader.id().unwrap_or(0) }
     }
 }
 
 /// A group that the guardian watches. Drop it once the group has ended, as its id may be used again.
-pub struct Ward<'a> {
-    guardian: &'a Guardian,
+pub struct Ward {
+    guardian: Guardian,
     group: u32,
 }
 
-impl Ward<'_> {
+impl Ward {
     /// Keeps the group running, and completes when the lock is lost. Kill the group then.
     ///
     /// # Errors
@@ -116,11 +118,11 @@ impl Ward<'_> {
     }
 
     fn tell(&self, note: Note) -> io::Result<()> {
-        note.send(&self.guardian.pipe, self.group)
+        note.send(&*self.guardian.pipe, self.group)
     }
 }
 
-impl Drop for Ward<'_> {
+impl Drop for Ward {
     fn drop(&mut self) {
         let _ = self.tell(Note::Gone);
     }
