@@ -117,6 +117,7 @@ async fn a_deleted_type_keeps_its_holds_and_grants_no_more(db: &Database) {
     let _held = types.lock("t", &[], None).await.unwrap();
     types.delete("t").await.unwrap();
     assert_eq!(types.lock("t", &[], Some("x")).await.unwrap_err(), TypeError::Deleted("t".into()));
+    assert_eq!(types.purge("t").await, Err(TypeError::InUse("t".into())));
     types.recover("t").await.unwrap();
     assert!(is_busy(&types, "t", &[], None).await);
 }

@@ -74,12 +74,12 @@ impl Catalogue {
         Ok(())
     }
 
-    /// The ids of the types whose locks have other names than they had `before`.
+    /// The ids whose locks have other names than they had `before`, or could be given others.
     pub fn rescoped<'a>(&'a self, before: &'a Self) -> impl Iterator<Item = &'a String> {
-        let is_rescoped = |new: &&LockType| {
-            before.types.get(&new.id).is_some_and(|old| before.scope(old) != self.scope(new))
+        let is_rescoped = |old: &&LockType| {
+            self.types.get(&old.id).is_none_or(|new| before.scope(old) != self.scope(new))
         };
-        self.types.values().filter(is_rescoped).map(|lock_type| &lock_type.id)
+        before.types.values().filter(is_rescoped).map(|lock_type| &lock_type.id)
     }
 
     pub fn set_levels(&mut self, levels: &[&str]) {

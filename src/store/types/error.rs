@@ -20,7 +20,7 @@ pub enum TypeError {
     NotDeleted(String),
     /// The application declares the type, so it cannot be deleted or moved to another level.
     BuiltIn(String),
-    /// The change would rename locks of the type that are held or waited for.
+    /// The type cannot change its scope or be purged while its locks are held or waited for.
     InUse(String),
     /// A type would be at a level that the hierarchy lacks.
     UnknownLevel {
@@ -54,7 +54,7 @@ impl fmt::Display for TypeError {
                 "the lock type {id:?} is built in: only its description and wait limit can change"
             ),
             Self::InUse(id) => {
-                write!(f, "the scope of {id:?} cannot change while its locks are in use")
+                write!(f, "the lock type {id:?} is in use: try again when its locks are free")
             }
             Self::UnknownLevel { id, level } => {
                 write!(f, "the lock type {id:?} needs a level {level:?}, which the hierarchy lacks")

@@ -157,7 +157,7 @@ impl LockTypes {
             .await
     }
 
-    /// Removes a deleted type for good, and frees its id.
+    /// Removes a deleted type for good, and frees its id. None of its locks may be in use.
     pub async fn purge(&self, id: &str) -> Result<(), TypeError> {
         let purge = |catalogue: &mut Catalogue| {
             catalogue.deleted(id)?;
@@ -184,3 +184,8 @@ impl LockTypes {
         stored::change(&self.0, |catalogue| Ok(catalogue.copy(&source.levels, &types))).await
     }
 }
+
+/// The manual's example is compiled as a doctest.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/lock-types.md")]
+struct Manual;
