@@ -24,6 +24,7 @@ const LONGEST_LOG_LINE: u64 = 1 << 20;
 pub struct Workers<'a> {
     options: &'a Options,
     printer: &'a Printer,
+    #[allow(clippy::vec_box, reason = "a worker is large, and moves in and out for each record")]
     idle: RefCell<Vec<Box<Worker>>>,
 }
 
