@@ -74,9 +74,10 @@ impl Inbox {
         let mut state = lock(&self.state);
         let delivery = state.deliveries.pop_front()?;
         if let Delivery::Records(batch) = &delivery {
-            let was_full = state.weight >= CAPACITY;
+            let was_over_half = state.weight > CAPACITY / 2;
             state.weight -= batch.weight();
-            if was_full {
+            // Waking the poller for each batch would cost both threads more than the batch.
+            if was_over_half && state.weight <= CAPACITY / 2 {
                 self.room.notify_one();
             }
         }

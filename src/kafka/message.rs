@@ -4,69 +4,77 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
 
-use rdkafka::message::{BorrowedMessage, Headers as _, Message as _, OwnedHeaders, Timestamp};
+use rdkafka::message::{
+    BorrowedHeaders, BorrowedMessage, Headers as _, Message as _, OwnedHeaders, Timestamp,
+};
+use smallvec::SmallVec;
 
 use super::assignment::Assignment;
 
 /// A record from Kafka. Clones share its bytes, and `Debug` prints only where it is from.
 #[derive(Clone)]
-pub struct Message {
-    pub(super) assignment: Arc<Assignment>,
+pub struct Message(Arc<Parts>);
+
+struct Parts {
+    assignment: Arc<Assignment>,
     /// The key and then the payload.
-    bytes: Arc<[u8]>,
+    bytes: SmallVec<[u8; 48]>,
     envelope: Envelope,
 }
 
-#[derive(Clone)]
 struct Envelope {
     offset: i64,
     timestamp: Timestamp,
     key_length: usize,
     has_key: bool,
     has_payload: bool,
-    headers: Option<Arc<OwnedHeaders>>,
+    headers: Option<OwnedHeaders>,
 }
 
 impl Message {
+    pub(super) fn assignment(&self) -> &Assignment {
+        &self.0.assignment
+    }
+
     /// Its key, if it has one.
     pub fn key(&self) -> Option<&[u8]> {
-        self.envelope.has_key.then(|| &self.bytes[..self.envelope.key_length])
+        self.0.envelope.has_key.then(|| &self.0.bytes[..self.0.envelope.key_length])
     }
 
     /// Its value, or `None` for a tombstone.
     pub fn payload(&self) -> Option<&[u8]> {
-        self.envelope.has_payload.then(|| &self.bytes[self.envelope.key_length..])
+        self.0.envelope.has_payload.then(|| &self.0.bytes[self.0.envelope.key_length..])
     }
 
     /// Its headers, if it has any.
     pub fn headers(&self) -> Option<&OwnedHeaders> {
-        self.envelope.headers.as_deref()
+        self.0.envelope.headers.as_ref()
     }
 
     /// When it was created, or appended to the log.
     pub fn timestamp(&self) -> Timestamp {
-        self.envelope.timestamp
+        self.0.envelope.timestamp
     }
 
     /// The topic that it is from.
     pub fn topic(&self) -> &str {
-        &self.assignment.topic
+        &self.0.assignment.topic
     }
 
     /// The partition that it is from.
     pub fn partition(&self) -> i32 {
-        self.assignment.partition
+        self.0.assignment.partition
     }
 
     /// Its offset in its partition.
     pub fn offset(&self) -> i64 {
-        self.envelope.offset
+        self.0.envelope.offset
     }
 
     /// Whether the group has asked for its partition back since it was read. A long section can
     /// then fail early, and leave the record unsettled for the next owner.
     pub fn is_revoked(&self) -> bool {
-        self.assignment.is_revoked()
+        self.0.assignment.is_revoked()
     }
 }
 
@@ -117,15 +125,16 @@ impl Batch {
             key_length: key.map_or(0, <[u8]>::len),
             has_key: key.is_some(),
             has_payload: payload.is_some(),
-            headers: headers.map(|headers| Arc::new(headers.detach())),
+            headers: headers.map(BorrowedHeaders::detach),
         };
         self.records.push_back((envelope, self.bytes.len()));
     }
 
     pub fn pop(&mut self) -> Option<Message> {
         let (envelope, end) = self.records.pop_front()?;
-        let bytes = self.bytes[std::mem::replace(&mut self.read_to, end)..end].into();
-        Some(Message { assignment: self.assignment.clone(), bytes, envelope })
+        let start = std::mem::replace(&mut self.read_to, end);
+        let bytes = SmallVec::from_slice(&self.bytes[start..end]);
+        Some(Message(Arc::new(Parts { assignment: self.assignment.clone(), bytes, envelope })))
     }
 
     /// Its size, as the number of small records that would fill as much of a batch.

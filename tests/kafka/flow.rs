@@ -174,3 +174,18 @@ async fn a_partition_whose_offsets_go_back_commits_from_its_new_position() {
     outputs.close().await.unwrap();
     assert_eq!(cluster.committed(&topic, 0), Some(1));
 }
+
+#[tokio::test]
+async fn a_consumers_stream_can_run_on_a_spawned_task() {
+    let cluster = Cluster::new().with_new_protocol();
+    let topic = cluster.topic("t", 1).await;
+    cluster.produce(&topic, 0, &["a"]);
+    let consumer = cluster.consumer().subscribe(&[&topic]).unwrap();
+    let task = tokio::spawn(async move {
+        let mut outputs = consumer.lock_by_key(&LockSet::new("keys")).process(8, |_| async {});
+        outputs.next().await.unwrap().unwrap();
+        outputs.close().await
+    });
+    task.await.unwrap().unwrap();
+    assert_eq!(cluster.committed(&topic, 0), Some(1));
+}

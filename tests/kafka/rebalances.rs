@@ -6,6 +6,7 @@ use std::time::Duration;
 use lockset::LockSet;
 use lockset::backon::ConstantBuilder;
 use lockset::kafka::Message;
+use lockset::kafka::rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 use tokio::time::sleep;
 
 use crate::support::{Cluster, Log, NEVER, next, run_until, until};
@@ -181,4 +182,30 @@ async fn a_redelivered_record_waits_for_its_old_copy_whose_late_finish_commits_n
     assert_eq!((copy.offset(), copy.is_revoked()), (0, false));
     outputs.close().await.unwrap();
     assert_eq!(cluster.committed(&topic, 0), None);
+}
+
+#[tokio::test]
+#[ignore = "waits for a rebalance"]
+async fn a_lost_membership_cancels_its_sections_without_the_grace() {
+    let mut cluster = Cluster::mock();
+    cluster.config.set("max.poll.interval.ms", "86400000");
+    let topic = cluster.topic("t", 1).await;
+    cluster.produce(&topic, 0, &["a", "a"]);
+    let (set, log) = (LockSet::new("keys"), &Log::new());
+    let mut outputs = (cluster.consumer().revoke_grace(NEVER).subscribe(&[&topic]).unwrap())
+        .lock_by_key(&set)
+        .in_chunks(1)
+        .process(8, |chunk| async move {
+            log.push(chunk[0].offset());
+            if log.all().len() == 1 {
+                pending::<()>().await;
+            }
+            chunk[0].offset()
+        })
+        .in_input_order(16);
+    run_until(&mut outputs, || set.metrics().waiting == 1).await;
+    let expelled = [RDKafkaRespErr::RD_KAFKA_RESP_ERR_ILLEGAL_GENERATION];
+    cluster.mock.as_ref().unwrap().request_errors(RDKafkaApiKey::Heartbeat, &expelled);
+    assert_eq!([next(&mut outputs).await.unwrap(), next(&mut outputs).await.unwrap()], [0, 1]);
+    assert_eq!((log.all(), set.metrics().cancelled), (vec![0, 0, 1], 2));
 }
