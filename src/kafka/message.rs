@@ -18,7 +18,7 @@ pub struct Message(Arc<Parts>);
 struct Parts {
     assignment: Arc<Assignment>,
     /// The key and then the payload.
-    bytes: SmallVec<[u8; 48]>,
+    bytes: SmallVec<[u8; 32]>,
     envelope: Envelope,
 }
 
