@@ -47,6 +47,7 @@ impl Scratch {
             .args(command)
             .current_dir(self.0.path())
             .env("TMPDIR", self.0.path())
+            .env_remove("LOCKSET_STORE")
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
