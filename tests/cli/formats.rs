@@ -131,3 +131,13 @@ fn parquet_and_arrow_keep_every_value() {
         Scratch::with(&bytes[..bytes.len() - 20]).run("in -k id", &["true"]).expect(2, "in: ");
     }
 }
+
+#[test]
+fn a_stray_quote_neither_swallows_rows_nor_changes_a_value() {
+    for rows in ["2,\"Al\n3,b\n4,5\" disk\n", "2,\"Weird Al\" Y\n", "2,\"a\r\n3,\"b\"\r\n"] {
+        let scratch = Scratch::with(format!("id,n\n1,5\" disk\n{rows}"));
+        let ran = scratch.run("in -k id", &["echo", "{n}"]);
+        ran.expect(2, "line 3: text follows a closing quote");
+        assert_eq!(ran.out, "5\" disk\n");
+    }
+}

@@ -36,6 +36,11 @@ pub fn read(text: Bytes, sink: &mut Sink) -> Result<()> {
     };
     let mut json = Vec::new();
     while let Some(place) = next {
+        if rows.reader.get_ref().quoting == Quoting::Stray {
+            bail!(
+                "{place}: text follows a closing quote; quote the whole cell and double its quotes"
+            );
+        }
         to_json(&header, &rows.row, delimiter, &mut json).context(place)?;
         sink.push(place, &json)?;
         next = rows.next()?;
@@ -137,8 +142,17 @@ impl Rows {
         // With a last line feed, only an open quote can take a row to the end of the input.
         let text =
             BufReader::with_capacity(BUFFER_BYTES, Box::new(text.chain(&b"\n"[..])) as Bytes);
-        let lines =
-            Lines { text, limit, line: 1, last: 0, start: None, taken: 0, has_ended: false };
+        let lines = Lines {
+            text,
+            delimiter,
+            limit,
+            line: 1,
+            last: 0,
+            start: None,
+            taken: 0,
+            quoting: Quoting::CellStart,
+            has_ended: false,
+        };
         let mut builder = ReaderBuilder::new();
         builder.delimiter(delimiter).has_headers(false).flexible(true);
         Self { reader: builder.from_reader(lines), row: ByteRecord::new() }
@@ -147,6 +161,7 @@ impl Rows {
     /// Reads the next row that is not blank, and says where it starts.
     fn next(&mut self) -> Result<Option<Place>> {
         loop {
+            self.reader.get_mut().quoting = Quoting::CellStart;
             let found = self.reader.read_byte_record(&mut self.row);
             let lines = self.reader.get_mut();
             let place = Place::Line(lines.start.take().unwrap_or(lines.line));
@@ -162,15 +177,41 @@ impl Rows {
     }
 }
 
+/// Finds text after a closing quote. The parser accepts that, and so would drop the quotes from a
+/// value, or take all the rows between two stray quotes as one cell.
+#[derive(Clone, Copy, PartialEq)]
+enum Quoting {
+    CellStart,
+    Unquoted,
+    Open,
+    Closed,
+    Stray,
+}
+
+impl Quoting {
+    fn after(self, byte: u8, delimiter: u8) -> Self {
+        match (self, byte) {
+            (Self::Open, b'"') => Self::Closed,
+            (Self::Open | Self::Stray, _) => self,
+            (Self::CellStart | Self::Closed, b'"') => Self::Open,
+            _ if byte == delimiter || matches!(byte, b'\r' | b'\n') => Self::CellStart,
+            (Self::Closed, _) => Self::Stray,
+            (Self::CellStart | Self::Unquoted, _) => Self::Unquoted,
+        }
+    }
+}
+
 /// Feeds the parser a line at a time, which gives each row's place and size as it is read.
 struct Lines {
     text: BufReader<Bytes>,
+    delimiter: u8,
     limit: usize,
     line: u64,
     last: u8,
     /// The first line of the row that is being read, and its bytes so far.
     start: Option<u64>,
     taken: usize,
+    quoting: Quoting,
     has_ended: bool,
 }
 
@@ -188,6 +229,9 @@ impl Read for Lines {
             self.has_ended = true;
             return Ok(0);
         };
+        for &byte in &buffer[..length] {
+            self.quoting = self.quoting.after(byte, self.delimiter);
+        }
         if end != Some(0) {
             self.start.get_or_insert(self.line);
         }
