@@ -141,3 +141,14 @@ fn a_stray_quote_neither_swallows_rows_nor_changes_a_value() {
         assert_eq!(ran.out, "5\" disk\n");
     }
 }
+
+#[test]
+fn two_possible_delimiters_are_refused_where_no_header_decides() {
+    let run = |input, more| {
+        Scratch::with(input).run(&format!("in -k 1 -j 1 --no-header{more}"), &["echo", "{1}"])
+    };
+    run("a;1,5\na;2,5\n", "").expect(2, "the delimiter could be");
+    assert_eq!(run("a;1,5\na;2,5\n", " -d ;").ok(), "a\na\n");
+    assert_eq!(run("a,\"x;y\"\na,\"x;z\"\n", "").ok(), "a\na\n");
+    assert_eq!(run("a;1,5\na;2\n", "").ok(), "a\na\n");
+}

@@ -23,6 +23,9 @@ pub fn read(text: Bytes, sink: &mut Sink) -> Result<()> {
         return Ok(());
     }
     let (delimiter, width) = sniff(&sample, sink.options.delimiter)?;
+    if sink.options.no_header && sink.options.delimiter.is_none() {
+        check_unrivalled(&sample, delimiter)?;
+    }
     let mut rows = Rows::new(text, delimiter, sink.options.max_record_bytes);
     let mut next = rows.next()?;
     let header = if sink.options.no_header {
@@ -52,14 +55,40 @@ fn is_blank(text: &[u8]) -> bool {
     text.trim_ascii().is_empty()
 }
 
+fn whole_lines(sample: &[u8]) -> &[u8] {
+    let end = sample.iter().rposition(|byte| *byte == b'\n').filter(|end| *end > 0);
+    end.map_or(sample, |end| &sample[..=end])
+}
+
+/// Without a header, no missing name shows that the wrong delimiter was chosen, as in `a;1,5`.
+fn check_unrivalled(sample: &[u8], chosen: u8) -> Result<()> {
+    let splits_evenly = |delimiter: &&u8| {
+        let text = Box::new(io::Cursor::new(whole_lines(sample).to_vec()));
+        let mut rows = Rows::new(text, **delimiter, usize::MAX);
+        let mut widths = Vec::new();
+        while let Ok(Some(_)) = rows.next() {
+            // A delimiter inside a quoted cell is no rival.
+            let is_cut = |cell: &[u8]| cell.iter().filter(|byte| **byte == b'"').count() % 2 == 1;
+            let is_stray = rows.reader.get_ref().quoting == Quoting::Stray;
+            widths.push(if is_stray || rows.row.iter().any(is_cut) { 0 } else { rows.row.len() });
+        }
+        widths.dedup();
+        matches!(widths[..], [width] if width > 1)
+    };
+    if let Some(&rival) = DELIMITERS.iter().filter(|other| **other != chosen).find(splits_evenly) {
+        let [chosen, rival] = [chosen, rival].map(char::from);
+        bail!("the delimiter could be {chosen:?} or {rival:?}; give it with --delimiter");
+    }
+    Ok(())
+}
+
 /// The delimiter, and the usual number of cells in a row.
 fn sniff(sample: &[u8], delimiter: Option<u8>) -> Result<(u8, usize)> {
-    let whole_lines = sample.iter().rposition(|byte| *byte == b'\n').filter(|end| *end > 0);
     let mut sniffer = Sniffer::new();
     if let Some(delimiter) = delimiter {
         sniffer.delimiter(delimiter).quote(Quote::Some(b'"'));
     }
-    let found = sniffer.sniff_bytes(whole_lines.map_or(sample, |end| &sample[..=end]));
+    let found = sniffer.sniff_bytes(whole_lines(sample));
     let found = found.context("the delimiter is unclear; give it with --delimiter")?;
     let is_usable = delimiter.is_some() || DELIMITERS.contains(&found.dialect.delimiter);
     Ok(if is_usable { (found.dialect.delimiter, found.num_fields) } else { (b',', 1) })
