@@ -104,3 +104,16 @@ fn the_summary_names_the_hottest_key_and_the_limit_without_control_characters() 
     assert!(!ran.err.contains('\x1b'));
     assert_eq!(scratch.run("in -k k --quiet", &["true"]).err, "");
 }
+
+#[test]
+fn a_missing_column_of_several_words_is_not_passed_on_as_text() {
+    let scratch = Scratch::with("{\"k\":1}\n{\"k\":2,\"to address\":\"a\"}\n");
+    for name in ["{to address}", "{account-id}", "{case:id}", "{@timestamp}"] {
+        scratch.run("in -k k", &["echo", name]).expect(2, "there is no column");
+    }
+    let code = ["echo", "{print $1}", "{id: .id}", "{1..3}", "{{print x}}"];
+    assert_eq!(
+        scratch.run("in -k k", &code).ok(),
+        "{print $1} {id: .id} {1..3} {print x}\n".repeat(2)
+    );
+}

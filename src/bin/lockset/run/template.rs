@@ -65,15 +65,20 @@ fn shell_script(command: &[String]) -> Option<usize> {
     (flag + 1..command.len()).find(|&at| !command[at].starts_with('-'))
 }
 
+/// Words with one mark between them, as in `to address` or `case:id`.
+fn is_like_a_name(text: &str) -> bool {
+    let mut words = text.strip_prefix('@').unwrap_or(text).split([' ', '-', '.', ':', '/']);
+    words.all(|word| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || c == '_'))
+}
+
 /// Braces that hold no name stay, so that JSON, `awk` and `jq` arguments need no escapes.
 fn parse(mut rest: &str, columns: &[String]) -> Result<Vec<Piece>> {
     let mut pieces = Vec::new();
     while let Some((head, after)) = rest.split_once('}') {
         let (before, name) = head.rsplit_once('{').unwrap_or((head, ""));
         let is_column = columns.iter().any(|column| column == name);
-        let is_word = name.chars().all(|c| c.is_alphanumeric() || c == '_');
         rest = after;
-        if name.is_empty() || before.ends_with('$') || !(is_column || is_word) {
+        if name.is_empty() || before.ends_with('$') || !(is_column || is_like_a_name(name)) {
             pieces.push(Piece::Text(format!("{head}}}")));
         } else if before.ends_with('{') && after.starts_with('}') {
             pieces.push(Piece::Text(format!("{before}{name}")));
