@@ -117,3 +117,30 @@ fn a_missing_column_of_several_words_is_not_passed_on_as_text() {
         "{print $1} {id: .id} {1..3} {print x}\n".repeat(2)
     );
 }
+
+#[test]
+fn a_worker_that_ends_or_writes_while_idle_costs_no_record() {
+    for (idly, status, message) in
+        [("exec >&-", 0, "2 of 2 succeeded"), ("echo more", 1, "more than one line")]
+    {
+        let scratch = Scratch::with("");
+        let script = format!(
+            r#"[ -e idle ] && exec cat; read -r l; echo "$l"
+            until [ -e go ]; do sleep 0.01; done; {idly}; echo idle >&2; touch idle; cat > /dev/null"#
+        );
+        let mut child = scratch.start("-k k --worker", &sh(&script, &[]));
+        let mut stdin = child.stdin.take().unwrap();
+        let mut line = String::new();
+        stdin.write_all(b"k,n\na,1\n").unwrap();
+        BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+        scratch.write("go", "");
+        // Once this line has been passed on, the command has seen what came before it.
+        BufReader::new(child.stderr.as_mut().unwrap()).read_line(&mut line).unwrap();
+        scratch.wait_for("idle");
+        stdin.write_all(b"a,2\n").unwrap();
+        drop(stdin);
+        let ran = finish(child);
+        ran.expect(status, message);
+        assert_eq!(numbers(&ran.out), "2");
+    }
+}

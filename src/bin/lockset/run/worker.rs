@@ -1,9 +1,10 @@
 //! Long-lived processes that answer each line with a line.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use futures::future::join_all;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
@@ -26,6 +27,7 @@ pub struct Workers<'a> {
     printer: &'a Printer,
     #[allow(clippy::vec_box, reason = "a worker is large, and moves in and out for each record")]
     idle: RefCell<Vec<Box<Worker>>>,
+    has_one_ended_badly: Cell<bool>,
 }
 
 struct Worker {
@@ -39,13 +41,19 @@ struct Worker {
 
 impl<'a> Workers<'a> {
     pub fn new(options: &'a Options, printer: &'a Printer) -> Self {
-        Self { options, printer, idle: RefCell::default() }
+        Self { options, printer, idle: RefCell::default(), has_one_ended_badly: Cell::new(false) }
     }
 
     /// Gives the line to an idle worker or a new one. A worker that fails is not used again.
     pub async fn run(&self, line: &str, hold: Option<&Hold<'_>>) -> Result<(), Failure> {
-        let idle = self.idle.borrow_mut().pop();
-        let worker = idle.map_or_else(|| self.hire(hold), Ok)?;
+        let worker = loop {
+            let Some(mut worker) = self.idle.borrow_mut().pop() else { break self.hire(hold)? };
+            // The record is not to blame for a worker that ended, or wrote, while it was idle.
+            if worker.stdout.fill_buf().now_or_never().is_none() {
+                break worker;
+            }
+            Box::pin(self.dismiss_one(*worker)).await;
+        };
         let ward = worker.ward.clone();
         while_held(hold, ward.as_deref(), self.employ(worker, &with_token(line, hold))).await
     }
@@ -70,15 +78,11 @@ impl<'a> Workers<'a> {
     /// Closes each worker's input and waits for it. Says whether they all ended well.
     pub async fn dismiss(&self) -> bool {
         let dismissals = self.idle.take().into_iter().map(|worker| self.dismiss_one(*worker));
-        let failures: Vec<_> =
-            join_all(dismissals).await.into_iter().filter_map(Result::err).collect();
-        for failure in &failures {
-            self.printer.say(format_args!("a worker failed after its last record: {failure}"));
-        }
-        failures.is_empty()
+        join_all(dismissals).await;
+        !self.has_one_ended_badly.get()
     }
 
-    async fn dismiss_one(&self, worker: Worker) -> Result<(), Failure> {
+    async fn dismiss_one(&self, worker: Worker) {
         let Worker { ward: _ward, mut group, stdin, mut stdout, log } = worker;
         drop(stdin);
         let outcome = within(self.options.timeout, async {
@@ -96,7 +100,10 @@ impl<'a> Workers<'a> {
             Err(_) => drop(group.end(self.options.kill_after).await),
         }
         let _ = timeout(LAST_WORDS, log).await;
-        outcome
+        if let Err(failure) = outcome {
+            self.printer.say(format_args!("a worker failed after its last record: {failure}"));
+            self.has_one_ended_badly.set(true);
+        }
     }
 
     fn hire(&self, hold: Option<&Hold>) -> Result<Box<Worker>, Failure> {
