@@ -144,3 +144,10 @@ fn a_worker_that_ends_or_writes_while_idle_costs_no_record() {
         assert_eq!(numbers(&ran.out), "2");
     }
 }
+
+#[test]
+fn a_worker_that_closes_its_output_first_is_reported_with_its_own_status() {
+    let worker = sh("read -r l; exec >&-; sleep 0.1; exit 3", &[]);
+    let ran = Scratch::with("k\na\n").run("in -k k --worker --kill-after 30s", &worker);
+    ran.expect(1, "without an answer (exit status: 3)");
+}

@@ -67,6 +67,10 @@ impl<'a> Workers<'a> {
                 Ok(())
             }
             unanswered => {
+                // A process closes its pipes just before it exits, and SIGTERM would hide its status.
+                if unanswered.is_ok() {
+                    let _ = timeout(self.options.kill_after, worker.group.leader.wait()).await;
+                }
                 let status = worker.group.end(self.options.kill_after).await;
                 let _ = timeout(LAST_WORDS, worker.log).await;
                 unanswered?;
