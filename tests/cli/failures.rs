@@ -97,3 +97,10 @@ fn a_full_disk_is_reported_with_the_first_record_that_was_not_saved() {
     let ran = Scratch::with(TRANSFERS).run("in -k n --failed /dev/full", &["false"]);
     ran.expect(2, "cannot save the unfinished records from line 2 on");
 }
+
+#[test]
+fn a_saved_file_is_not_said_to_finish_an_input_that_was_torn() {
+    let run = |input| Scratch::with(input).run("in -k n", &["false"]);
+    run("{\"n\":1}\n").expect(1, "to finish, run");
+    run("{\"n\":1}\n{torn\n{\"n\":3}\n").expect(2, "to finish only the records that were read");
+}

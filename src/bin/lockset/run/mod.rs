@@ -51,7 +51,8 @@ pub async fn run(options: Options) -> Result<ExitCode> {
     let schedule = Schedule::new(&options, &printer, &stop, shared.as_ref());
     let summary = schedule.run(&mut input, &mut unfinished, &bar).await;
     let read = input.finish();
-    let saved = unfinished.finish(matches!(read, Ok(true)));
+    let is_input_whole = matches!(read, Ok(true));
+    let saved = unfinished.finish(is_input_whole);
     let did_workers_end_well = tokio::select! {
         ended_well = schedule.workers.dismiss() => ended_well,
         () = stop.reached(Stage::Ending) => false,
@@ -76,7 +77,9 @@ pub async fn run(options: Options) -> Result<ExitCode> {
             if summary.unfinished() > 0
                 && !(is_closed && options.failed.as_ref() == Some(&path)) =>
         {
-            say(format_args!("to finish, run the same command on {}", path.display()));
+            let aim =
+                if is_input_whole { "finish" } else { "finish only the records that were read" };
+            say(format_args!("to {aim}, run the same command on {}", path.display()));
         }
         Ok(_) => {}
         Err(error) => say(format_args!("{error:#}")),
