@@ -151,3 +151,12 @@ fn a_worker_that_closes_its_output_first_is_reported_with_its_own_status() {
     let ran = Scratch::with("k\na\n").run("in -k k --worker --kill-after 30s", &worker);
     ran.expect(1, "without an answer (exit status: 3)");
 }
+
+#[test]
+fn a_first_record_of_one_character_starts_at_once() {
+    let scratch = Scratch::with("");
+    let mut child = scratch.start("-k 1 --no-header", &["touch", "{1}"]);
+    child.stdin.as_mut().unwrap().write_all(b"7\n").unwrap();
+    scratch.wait_for("7");
+    finish(child).ok();
+}

@@ -119,16 +119,20 @@ impl Sink {
             }
             [0xff, 0xff, 0xff, 0xff, ..] => columnar::ipc_stream(bytes, self),
             [b'P', b'K', 3, 4, ..] => bail!("this is a ZIP file or a workbook; save it as CSV"),
+            // Only with a BOM, since the decoder waits for three bytes and a record can be two.
+            [0xef, 0xbb, 0xbf, ..] | [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => {
+                let mut decoder = DecodeReaderBytesBuilder::new();
+                self.read_text(Box::new(decoder.utf8_passthru(true).strip_bom(true).build(bytes)))
+            }
             _ => self.read_text(bytes),
         }
     }
 
-    fn read_text(&mut self, bytes: Bytes) -> Result<()> {
-        let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
+    fn read_text(&mut self, text: Bytes) -> Result<()> {
         let marks = |head: &[u8]| -> Vec<u8> {
             head.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).take(2).collect()
         };
-        let (head, text) = peek(Box::new(text), |head| {
+        let (head, text) = peek(text, |head| {
             marks(head).len() == 2
                 || head.trim_ascii_start().contains(&b'\n')
                     && marks(head)[0].is_ascii_alphanumeric()
