@@ -44,6 +44,7 @@ fn a_mistaken_command_is_refused_before_any_job() {
         .expect(2, r#"no column "w"; the columns are "k", "v""#);
     scratch.run("in -k k", &["/bin/sh", "-ec", "echo {v}"]).expect(2, "inside a shell script");
     scratch.run("in -k k --worker", &["cat", "{v}"]).expect(2, "cannot be filled in");
+    scratch.run("in -k k --worker", &["cat", "--to={v}"]).expect(2, "cannot be filled in");
     scratch.run("in -k k -j 0", &["cat"]).expect(2, "--jobs");
     scratch.run("in -k k --failed no/such", &["cat"]).expect(2, "cannot write no/such");
     scratch.run("absent -k k", &["cat"]).expect(2, "absent: No such file");

@@ -30,7 +30,11 @@ impl Plan {
         let keys = options.keys.iter().map(key).collect::<Result<_>>()?;
         if options.worker {
             let is_named = |column: &&String| {
-                options.command[1..].iter().any(|word| *word == format!("{{{column}}}"))
+                let place = format!("{{{column}}}");
+                options.command[1..].iter().any(|word| match word.split_once('=') {
+                    Some((option, value)) if option.starts_with('-') => value == place,
+                    _ => *word == place,
+                })
             };
             if let Some(column) = columns.iter().find(is_named) {
                 bail!("a --worker serves many records, so {{{column}}} cannot be filled in");
