@@ -9,7 +9,7 @@ use arrow_array::RecordBatch;
 use arrow_schema::{ArrowError, SchemaRef};
 
 use super::select;
-use crate::stream::gate::Parked;
+use crate::stream::desk::Parked;
 use crate::table::Pool;
 
 /// A segment this small is not worth copying again.

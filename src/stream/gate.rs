@@ -1,17 +1,15 @@
-//! A Lock's connection to its set: its port, its buffer, its limits and its waker.
+//! A Lock's connection to its set: its port, its limits and its waker.
 
 use std::borrow::Cow;
-use std::collections::VecDeque;
 use std::panic::Location;
 use std::task::{Context, Poll, Waker};
 
+use super::desk::Desk;
 use super::drain::Drain;
 use super::link::Link;
-use super::tracking::{Ticket, Tracking};
+use super::tracking::Tracking;
 use crate::set::{Listener, MAIL};
-use crate::table::{
-    Answer, Bytes, Grant, HoldId, Notice, Pool, PortId, Reason, Role, Stop, Table, Terms, WaiterId,
-};
+use crate::table::{Bytes, HoldId, Reason, Role, Stop, Table, Terms};
 use crate::{Key, LockSet};
 
 const DEFAULT_MAX_WAITING: usize = 1 << 16;
@@ -20,31 +18,12 @@ const DEFAULT_MAX_HELD: usize = 1 << 20;
 const FUEL: usize = 1024;
 const IDLE_BUFFER_SLOTS: usize = 1024;
 
-/// A record in a Lock's buffer.
-pub(crate) struct Parked<P> {
-    pub record: P,
-    /// Stale once the table has answered.
-    pub waiter: Option<WaiterId>,
-}
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Intake {
     Open,
     /// The input gave an error, which comes out when the records before it have.
     AtError,
     Closed,
-}
-
-/// The part of a gate that is worked on under the set's mutex.
-pub(crate) struct Desk<P> {
-    pub port: PortId,
-    pub buffer: Pool<Parked<P>>,
-    /// Claimed, and about to leave the buffer.
-    pub ready: VecDeque<Grant>,
-    pub refused: VecDeque<(u32, Reason)>,
-    pub revoked: Vec<(HoldId, Reason)>,
-    pub tracking: Option<Box<Tracking>>,
-    hands_back: bool,
 }
 
 pub struct Gate<K, P> {
@@ -79,15 +58,7 @@ impl<K: Key, P> Gate<K, P> {
     pub(crate) fn new(set: &LockSet<K>) -> Self {
         Self {
             set: set.clone(),
-            desk: Desk {
-                port: PortId::GUARDS,
-                buffer: Pool::default(),
-                ready: VecDeque::new(),
-                refused: VecDeque::new(),
-                revoked: Vec::new(),
-                tracking: None,
-                hands_back: false,
-            },
+            desk: Desk::new(),
             finished: Vec::new(),
             abandoned: Vec::new(),
             bytes: Bytes::default(),
@@ -348,86 +319,6 @@ impl<K: Key, P> Gate<K, P> {
                 .make_contiguous()
                 .sort_by_key(|&(slot, _)| tracking.origin(slot).sequence);
         }
-    }
-}
-
-impl<P> Desk<P> {
-    /// Acts on the table's answer for a record that is in the buffer. A grant is claimed at once
-    /// if fewer than `room` are ready, and otherwise waits its turn.
-    #[inline(always)]
-    pub fn file<K>(&mut self, table: &mut Table<K>, slot: u32, answer: Answer, room: usize) {
-        match answer {
-            Answer::Granted(hold) if self.ready.len() < room => {
-                self.ready.push_back(Grant { slot, hold });
-            }
-            Answer::Granted(hold) => table.defer(self.port, Grant { slot, hold }),
-            Answer::Waiting(waiter) => self.buffer[slot].waiter = Some(waiter),
-            Answer::Refused(reason) => self.refused.push_back((slot, reason)),
-        }
-    }
-
-    /// Claims grants until `room` are ready.
-    #[inline]
-    pub fn claim_posted<K>(&mut self, table: &mut Table<K>, room: usize) {
-        while self.ready.len() < room && table.port(self.port).next_slot().is_some() {
-            self.claim_next(table);
-        }
-    }
-
-    /// Claims the next grant, unless it has been lost since and has to be handed back instead.
-    #[inline(always)]
-    pub fn claim_next<K>(&mut self, table: &mut Table<K>) -> Option<Grant> {
-        let (grant, lost) = table.next_grant(self.port)?;
-        if let Some(reason) = lost.filter(|_| self.hands_back) {
-            self.refused.push_back((grant.slot, reason));
-            return None;
-        }
-        self.ready.push_back(grant);
-        Some(grant)
-    }
-
-    #[inline(always)]
-    fn collect_notices<K>(&mut self, table: &mut Table<K>) {
-        while let Some(notice) = table.next_notice(self.port) {
-            match notice {
-                Notice::Refused(slot, reason) => self.refused.push_back((slot, reason)),
-                Notice::Revoked(hold, reason) => self.revoked.push((hold, reason)),
-            }
-        }
-    }
-
-    /// Clears the waiter ids that are known to be stale.
-    fn forget_answered(&mut self) {
-        let answered = self
-            .ready
-            .iter()
-            .map(|grant| grant.slot)
-            .chain(self.refused.iter().map(|&(slot, _)| slot));
-        for slot in answered {
-            self.buffer[slot].waiter = None;
-        }
-    }
-
-    #[inline]
-    pub fn take(&mut self, slot: u32) -> P {
-        self.buffer.remove(slot).record
-    }
-
-    #[inline]
-    pub fn next_refused(&mut self) -> Option<(P, Reason, Ticket)> {
-        let (slot, reason) = self.refused.pop_front()?;
-        Some((self.take(slot), reason, self.ticket([slot])))
-    }
-
-    /// The origins of the records in these slots, if they are tracked.
-    #[cfg(feature = "arrow")]
-    pub fn origins(&self, slots: impl Iterator<Item = u32>) -> Vec<super::tracking::Origin> {
-        self.ticket(slots).map_or_else(Vec::new, |origins| origins.0.into_vec())
-    }
-
-    #[inline]
-    pub fn ticket(&self, slots: impl IntoIterator<Item = u32>) -> Ticket {
-        self.tracking.as_ref().map(|tracking| tracking.ticket(slots))
     }
 }
 

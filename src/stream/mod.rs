@@ -4,6 +4,7 @@
 
 mod checkpoint;
 mod chunks;
+pub(crate) mod desk;
 mod drain;
 mod error;
 mod ext;

@@ -6,8 +6,9 @@ use std::task::{Context, Poll};
 
 use futures::{Stream, TryStream};
 
+use super::desk::{Desk, Parked};
 use super::feed::{Feed, Job, Pairable};
-use super::gate::{Desk, Gate, Parked};
+use super::gate::Gate;
 use super::share::{Recall, Share};
 use super::tracking::Ticket;
 use super::{Error, Locked};
