@@ -10,8 +10,8 @@ use super::ConsumerError;
 use super::message::Batch;
 use crate::stream::share::Recall;
 
-/// In the unit of [`Batch::weight`]: this many small records, or 2 MiB.
-const CAPACITY: usize = 8192;
+/// In the unit of [`Batch::weight`]: this many small records, or 4 MiB.
+const CAPACITY: usize = 16_384;
 
 /// No state here is left half-changed by a panic.
 pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -100,8 +100,9 @@ pub(super) struct Batch {
 }
 
 impl Batch {
-    const FULL_RECORDS: usize = 256;
-    const FULL_BYTES: usize = 64 << 10;
+    /// Large, since waking the Lock's thread for each batch is what costs most.
+    const FULL_RECORDS: usize = 4096;
+    const FULL_BYTES: usize = 1 << 20;
 
     pub fn new(assignment: Arc<Assignment>) -> Self {
         Self {

@@ -18,8 +18,10 @@ use super::inbox::Delivery;
 use super::message::Batch;
 
 const IDLE_POLL: Duration = Duration::from_millis(50);
-/// A pause throws away what librdkafka has fetched, so a Lock that is only slow is waited for.
-const PATIENCE_BEFORE_PAUSE: Duration = Duration::from_millis(500);
+/// A pause throws away what librdkafka has fetched, so a Lock that is only slow is waited for,
+/// with one poll after each wait to serve the group.
+const WAIT_FOR_ROOM: Duration = Duration::from_millis(250);
+const WAITS_BEFORE_PAUSE: u32 = 20;
 /// How long a drop waits for the last commit.
 const PATIENCE_AT_DROP: Duration = Duration::from_secs(5);
 
@@ -79,7 +81,7 @@ fn run(client: &Client, member: &Member, commit_interval: Duration) -> Outcome {
                 member.assignments().iter().for_each(|assignment| assignment.report_if_stuck());
             }
         });
-        Poller { client, member, batch: None, has_failed: false }.run();
+        Poller { client, member, batch: None, waits: 0, has_failed: false }.run();
     });
     let outcome = member.hand_over(client, &member.assignments());
     outcome.map_err(|error| ConsumerError::Commit(code_of(&error)))
@@ -89,6 +91,8 @@ struct Poller<'a> {
     client: &'a Client,
     member: &'a Member,
     batch: Option<Batch>,
+    /// How many waits for room have run out in a row.
+    waits: u32,
     /// After a fatal error, it only keeps the membership for the records that were read before.
     has_failed: bool,
 }
@@ -97,7 +101,8 @@ impl Poller<'_> {
     fn run(&mut self) {
         while !self.member.inbox.is_closed() {
             if self.batch.is_none() {
-                self.member.set_paused(self.client, self.must_pause());
+                let must_pause = self.has_failed || self.is_blocked();
+                self.member.set_paused(self.client, must_pause);
             }
             // No record waits for its batch to fill.
             let timeout = if self.batch.is_some() { Duration::ZERO } else { IDLE_POLL };
@@ -115,13 +120,13 @@ impl Poller<'_> {
         }
     }
 
-    fn must_pause(&self) -> bool {
+    fn is_blocked(&mut self) -> bool {
         let inbox = &self.member.inbox;
-        self.has_failed
-            || match self.member.is_paused.load(Ordering::Relaxed) {
-                true => !inbox.is_half_empty(),
-                false => !inbox.wait_for_room(PATIENCE_BEFORE_PAUSE),
-            }
+        if self.member.is_paused.load(Ordering::Relaxed) {
+            return !inbox.is_half_empty();
+        }
+        self.waits = if inbox.wait_for_room(WAIT_FOR_ROOM) { 0 } else { self.waits + 1 };
+        self.waits >= WAITS_BEFORE_PAUSE
     }
 
     fn add(&mut self, message: &BorrowedMessage<'_>) {
@@ -141,7 +146,7 @@ impl Poller<'_> {
         }
         let Some(batch) = &mut self.batch else { return };
         batch.push(message);
-        if batch.is_full() || must_look {
+        if batch.is_full() || must_look || self.waits > 0 {
             self.flush();
         }
     }

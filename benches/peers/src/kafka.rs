@@ -22,7 +22,8 @@ const CONCURRENCY: usize = 256;
 const RECORDS: usize = 800_000;
 const RECORDS_WITH_SECTIONS: usize = 200_000;
 const RECORDS_ONE_AT_A_TIME: usize = 500;
-const RUNS: usize = 5;
+const SHORT_RUNS: usize = 15;
+const LONG_RUNS: usize = 3;
 
 fn number(bytes: Option<&[u8]>) -> u32 {
     u32::from_le_bytes(bytes.and_then(|bytes| bytes.try_into().ok()).expect("four bytes"))
@@ -134,19 +135,24 @@ fn main() {
     let mut group = || groups.next().unwrap();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
     let [mut bare, mut empty, mut serial, mut busy] = [const { Vec::new() }; 4];
-    for _ in 0..RUNS {
+    for _ in 0..SHORT_RUNS {
         bare.push(bare_loop(&group()));
         empty.push(runtime.block_on(locked(&group(), RECORDS, |n| async move { black_box(n) })));
+    }
+    for _ in 0..LONG_RUNS {
         serial.push(runtime.block_on(one_at_a_time(&group())));
         busy.push(runtime.block_on(locked(&group(), RECORDS_WITH_SECTIONS, section)));
     }
-    let (bare, empty) =
-        (median("bare rdkafka loop", bare), median("lockset, empty sections", empty));
+    // Run by run, since a shared machine's speed drifts.
+    let mut shares: Vec<f64> = empty.iter().zip(&bare).map(|(ours, bare)| ours / bare).collect();
+    shares.sort_by(f64::total_cmp);
+    median("bare rdkafka loop", bare);
+    median("lockset, empty sections", empty);
     let serial = median("each partition one at a time, 0 to 5 ms", serial);
     let busy = median("lockset, 0 to 5 ms", busy);
     println!(
         "{:.0}% of the bare loop; {:.1} times one at a time",
-        100.0 * empty / bare,
+        100.0 * shares[SHORT_RUNS / 2],
         busy / serial
     );
 }
