@@ -60,6 +60,8 @@ pub(super) struct Driver {
     tenant: String,
     lease: Duration,
     session: Option<Session>,
+    /// A session that was given up, and its requests that may have rows which no caller uses.
+    leftovers: Option<(i64, Requests)>,
     pending: BTreeMap<i64, Entry>,
     held: AHashMap<i64, Entry>,
     releases: Vec<Release>,
@@ -83,6 +85,7 @@ impl Driver {
             tenant,
             lease,
             session: None,
+            leftovers: None,
             pending: BTreeMap::new(),
             held: AHashMap::new(),
             releases: Vec::new(),
@@ -111,7 +114,7 @@ impl Driver {
                 self.flushes.clear();
             }
             let has_work =
-                !(self.pending.is_empty() && self.held.is_empty() && self.releases.is_empty());
+                !(self.pending.is_empty() && self.held.is_empty()) || self.has_releases();
             if !has_work {
                 self.in_doubt_since = None;
             }
@@ -171,6 +174,10 @@ impl Driver {
         }
     }
 
+    fn has_releases(&self) -> bool {
+        !self.releases.is_empty() || self.leftovers.is_some()
+    }
+
     /// How long the database may take before holders have to be told that their lease is over.
     fn time_limit(&self) -> Duration {
         self.session
@@ -185,9 +192,16 @@ impl Driver {
         }
     }
 
-    /// Its rows expire by themselves. Requests that were waiting start again under a new session.
+    /// Holds expire with it, which gives their holders time to stop. Requests that were waiting start
+    /// again under a new session. A grant that no caller has heard of is released first: its own
+    /// request would wait behind it, and a fixed one would outlast the session.
     fn abandon_session(&mut self) {
-        self.session = None;
+        let Some(session) = self.session.take() else { return };
+        let sent = self.pending.iter().filter(|(_, entry)| entry.was_sent);
+        let mut unused = Requests::default();
+        sent.for_each(|(id, entry)| unused.add(*id, &entry.ask));
+        self.releases.iter().for_each(|release| unused.add(release.id, &release.ask));
+        self.leftovers = (!unused.is_empty()).then_some((session.id, unused));
         self.held.drain().for_each(|(_, entry)| (entry.listener)(Event::Lost(Reason::LeaseEnded)));
         self.pending.values_mut().for_each(|entry| entry.was_sent = false);
         self.answer_releases();
@@ -202,8 +216,9 @@ impl Driver {
 
     async fn round(&mut self, ends_session: bool) {
         let (began, limit) = (Instant::now(), self.time_limit());
-        let (mut released, mut withdrawn, mut doubted) =
-            <(Requests, Requests, Requests)>::default();
+        let (predecessor, unused) = self.leftovers.clone().unzip();
+        let mut released = unused.unwrap_or_default();
+        let (mut withdrawn, mut doubted) = (released.clone(), Requests::default());
         for Release { id, ask, may_be_queued, reply } in &self.releases {
             released.add(*id, ask);
             if *may_be_queued {
@@ -242,6 +257,7 @@ impl Driver {
                 store_id,
                 tenant,
                 session,
+                predecessor,
                 renewal,
                 ends_session,
                 released,
@@ -277,7 +293,7 @@ impl Driver {
     }
 
     async fn apply(&mut self, verdicts: Verdicts, asked: &[i64], renewed_at: Option<Instant>) {
-        (self.is_failing, self.in_doubt_since) = (false, None);
+        (self.is_failing, self.in_doubt_since, self.leftovers) = (false, None, None);
         if let Some(renewed_at) = renewed_at {
             let end = renewed_at + self.lease.mul_f64(TRUSTED_SHARE);
             let lease =
@@ -366,12 +382,11 @@ impl Driver {
     async fn close(mut self) {
         for _ in 0..4 {
             self.check_lease();
-            if self.session.is_none() {
+            if self.session.is_none() && !self.has_releases() {
                 return;
             }
-            let had_releases = !self.releases.is_empty();
             self.round(true).await;
-            if !had_releases || self.releases.is_empty() {
+            if !self.has_releases() {
                 return;
             }
         }

@@ -42,6 +42,10 @@ pub(super) struct Requests {
 }
 
 impl Requests {
+    pub fn is_empty(&self) -> bool {
+        self.ids.is_empty()
+    }
+
     pub fn add(&mut self, id: i64, ask: &Ask) {
         self.names.extend_from_slice(&ask.names);
         self.ids.resize(self.names.len(), id);
@@ -53,6 +57,8 @@ pub(super) struct Round<'a> {
     pub tenant: &'a str,
     /// `None` opens one.
     pub session: Option<i64>,
+    /// When a session is opened, the one before it, whose requests `released` and `withdrawn` are.
+    pub predecessor: Option<i64>,
     /// Extends the session to this long from now.
     pub renewal: Option<Duration>,
     pub ends_session: bool,
@@ -83,9 +89,9 @@ impl Round<'_> {
     /// Returns `None` if the session has expired.
     pub async fn run(self, db: &mut Db) -> Result<Option<Verdicts>, Failure> {
         let (tenant, known_session) = (self.tenant, self.session.unwrap_or(0));
-        let own = |sql, requests: Requests| {
-            step!(sql, tenant, requests.names, known_session, requests.ids)
-        };
+        let releaser = self.predecessor.unwrap_or(known_session);
+        let own =
+            |sql, requests: Requests| step!(sql, tenant, requests.names, releaser, requests.ids);
         let freed = self.released.names.clone();
         let mut names: Vec<_> = self.asks.iter().flat_map(|(_, ask)| &ask.names).cloned().collect();
         names.sort_unstable();

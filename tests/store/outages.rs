@@ -19,6 +19,8 @@ on_stores!(both:
     postgres:
     a_holder_that_hears_nothing_gives_up_before_the_next_is_granted,
     a_grant_whose_answer_is_lost_is_found_again,
+    a_grant_that_comes_after_the_lease_does_not_block_its_own_request,
+    a_grant_that_comes_after_the_lease_to_a_dropped_request_is_freed,
     an_unlock_whose_answer_is_lost_still_says_that_it_was_held,
     a_release_by_force_whose_news_is_lost_is_still_noticed,
     each_outage_is_reported_to_a_stream_that_only_waits
@@ -131,6 +133,38 @@ async fn a_grant_whose_answer_is_lost_is_found_again(db: &Database) {
         assert_eq!(store.check(names[0]).await.unwrap().hold.unwrap().token, guard.token());
         assert_eq!(guard.unlock().await, Ok(true));
     }
+}
+
+/// A store whose first grant is committed after its lease has run out.
+#[cfg(feature = "postgres")]
+async fn open_with_late_grant(db: &Database) -> lockset::store::Store {
+    let store = db.open_exposed(2 * SECOND).await;
+    db.execute(
+        "CREATE SEQUENCE grants;
+        CREATE FUNCTION delay() RETURNS trigger LANGUAGE plpgsql AS
+            'BEGIN PERFORM pg_sleep(2) WHERE nextval(''grants'') = 1; RETURN NEW; END';
+        CREATE TRIGGER delay BEFORE INSERT ON lockset_holds FOR EACH ROW EXECUTE FUNCTION delay()",
+    )
+    .await;
+    store
+}
+
+#[cfg(feature = "postgres")]
+async fn a_grant_that_comes_after_the_lease_does_not_block_its_own_request(db: &Database) {
+    let store = open_with_late_grant(db).await;
+    let token = store.lock("x").max_wait(SECOND).for_fixed_time(HOUR).await.unwrap();
+    assert_eq!(store.unlock("x", token).await, Ok(true));
+}
+
+#[cfg(feature = "postgres")]
+async fn a_grant_that_comes_after_the_lease_to_a_dropped_request_is_freed(db: &Database) {
+    let store = open_with_late_grant(db).await;
+    tokio::select! {
+        _ = store.lock("x").for_fixed_time(HOUR) => panic!("the grant was not delayed"),
+        () = until(async || db.number("SELECT is_called::int::bigint FROM grants").await == 1) => {}
+    }
+    drop(store);
+    drop(db.open().await.lock("x").max_wait(10 * SECOND).await.unwrap());
 }
 
 #[cfg(feature = "postgres")]
