@@ -62,7 +62,14 @@ pub(super) enum Command {
     Keep(i64),
     /// The sender is dropped once the releases before this are committed.
     Flush(std::sync::mpsc::Sender<()>),
-    Run(Box<dyn Fn() -> Vec<Step> + Send>, Reply<Results>),
+    Run(Script),
+}
+
+/// Statements that run apart from the rounds.
+pub(super) struct Script {
+    pub steps: Box<dyn Fn() -> Vec<Step> + Send>,
+    pub reply: Reply<Results>,
+    pub asked_at: Instant,
 }
 
 /// The driver runs for as long as one of these, or a [`Request`], exists.
@@ -83,7 +90,7 @@ impl Client {
         steps: impl Fn() -> Vec<Step> + Send + 'static,
     ) -> Result<Results, StoreError> {
         let (reply, replied) = oneshot::channel();
-        self.send(Command::Run(Box::new(steps), reply));
+        self.send(Command::Run(Script { steps: Box::new(steps), reply, asked_at: Instant::now() }));
         replied.await.map_err(|_| driver_gone())?
     }
 

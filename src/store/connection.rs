@@ -1,6 +1,6 @@
 //! A connection that is made again when it has failed, and on which nothing takes for ever.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::time::timeout;
 
@@ -14,14 +14,20 @@ pub(super) struct Connection {
     address: Address,
     idle_limit: Duration,
     db: Option<Db>,
+    /// When a new connection last used up all our patience, if nothing has been heard since.
+    silent_at: Option<Instant>,
     /// Known once it has connected.
     pub store_id: Option<i64>,
+}
+
+fn silence() -> StoreError {
+    StoreError::Unavailable("it did not answer in time".into())
 }
 
 impl Connection {
     pub fn new(address: Address, lease: Duration) -> Self {
         let idle_limit = (lease / 4).min(Duration::from_secs(2));
-        Self { address, idle_limit, db: None, store_id: None }
+        Self { address, idle_limit, db: None, silent_at: None, store_id: None }
     }
 
     /// Does `work` with the database and the store's id, within `limit`.
@@ -30,6 +36,7 @@ impl Connection {
         limit: Duration,
         work: impl AsyncFnOnce(&mut Db, i64) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
+        let is_full_trial = !self.is_open() && limit >= PATIENCE;
         let attempt = async {
             // Kept out of `self` meanwhile, so that a failure or a timeout closes it.
             let (mut db, store_id) = match (self.db.take(), self.store_id) {
@@ -40,9 +47,14 @@ impl Connection {
             self.db = (!matches!(done, Err(Failure::Error(_)))).then_some(db);
             done
         };
-        timeout(limit, attempt)
-            .await
-            .map_err(|_| StoreError::Unavailable("it did not answer in time".into()))?
+        let answer = timeout(limit, attempt).await;
+        self.silent_at = (is_full_trial && answer.is_err()).then(Instant::now);
+        answer.map_err(|_| silence())?
+    }
+
+    /// The error, if the database has been found silent since `time`.
+    pub fn silence_since(&self, time: Instant) -> Option<StoreError> {
+        self.silent_at.filter(|silent_at| *silent_at > time).map(|_| silence())
     }
 
     async fn connect(&mut self) -> Result<(Db, i64), Failure> {

@@ -11,9 +11,9 @@ use ahash::{AHashMap, AHashSet};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::mpsc::error::TryRecvError;
 
-use super::client::{Command, Event, Lease, Listener, Reply};
+use super::client::{Command, Event, Lease, Listener, Reply, Script};
 use super::connection::{Connection, PATIENCE};
-use super::db::{Failure, Results, Step, step};
+use super::db::{Failure, step};
 use super::round::{Ask, Outcome, Requests, Round, Verdicts};
 use super::{StoreError, schema, sql};
 use crate::Reason;
@@ -52,8 +52,6 @@ struct Release {
     may_be_queued: bool,
     reply: Option<Reply<bool>>,
 }
-
-type Script = (Box<dyn Fn() -> Vec<Step> + Send>, Reply<Results>, Instant);
 
 pub(super) struct Driver {
     connection: Connection,
@@ -165,9 +163,7 @@ impl Driver {
             }
             Command::Keep(id) => return drop(self.held.remove(&id)),
             Command::Flush(done) => return self.flushes.push(done),
-            Command::Run(steps, reply) => {
-                return self.scripts.push_back((steps, reply, Instant::now()));
-            }
+            Command::Run(script) => return self.scripts.push_back(script),
         }
         if !self.is_failing {
             self.next_round = Instant::now();
@@ -358,20 +354,25 @@ impl Driver {
             .for_each(|reply| drop(reply.send(Err(error.clone()))));
     }
 
-    async fn run_script(&mut self, (steps, reply, since): Script) {
+    async fn run_script(&mut self, script: Script) {
+        // Otherwise each call in line would wait out the same silence in its turn.
+        if let Some(error) = self.connection.silence_since(script.asked_at) {
+            return drop(script.reply.send(Err(error)));
+        }
         // A script cannot be run again in doubt, so a connection that was left idle is tested first.
         // If that fails, or finds a newer schema, connecting again gives the error.
-        let _ = self
-            .connection
-            .with(self.time_limit(), async |db, _| schema::check_version(db).await)
-            .await;
-        self.check_lease();
+        if self.connection.is_open() {
+            let test = async |db: &mut _, _| schema::check_version(db).await;
+            let _ = self.connection.with(self.time_limit(), test).await;
+            self.check_lease();
+        }
+        let Script { steps, reply, asked_at } = &script;
         match self.connection.with(self.time_limit(), async |db, _| db.run(steps()).await).await {
-            Err(Failure::Contended) if since.elapsed() < PATIENCE && !reply.is_closed() => {
-                self.scripts.push_back((steps, reply, since));
+            Err(Failure::Contended) if asked_at.elapsed() < PATIENCE && !reply.is_closed() => {
+                self.scripts.push_back(script);
             }
             done => {
-                let _ = reply.send(done.map_err(StoreError::from));
+                let _ = script.reply.send(done.map_err(StoreError::from));
                 // It may have freed a name, and no database tells a connection of its own changes.
                 self.next_round = Instant::now();
             }

@@ -21,6 +21,7 @@ on_stores!(both:
     a_grant_whose_answer_is_lost_is_found_again,
     a_grant_that_comes_after_the_lease_does_not_block_its_own_request,
     a_grant_that_comes_after_the_lease_to_a_dropped_request_is_freed,
+    calls_do_not_wait_out_a_silence_one_after_another,
     an_unlock_whose_answer_is_lost_still_says_that_it_was_held,
     a_release_by_force_whose_news_is_lost_is_still_noticed,
     each_outage_is_reported_to_a_stream_that_only_waits
@@ -165,6 +166,20 @@ async fn a_grant_that_comes_after_the_lease_to_a_dropped_request_is_freed(db: &D
     }
     drop(store);
     drop(db.open().await.lock("x").max_wait(10 * SECOND).await.unwrap());
+}
+
+#[cfg(feature = "postgres")]
+async fn calls_do_not_wait_out_a_silence_one_after_another(db: &Database) {
+    let store = db.open_exposed(HOUR).await;
+    let outage = db.outage();
+    store.check("x").await.unwrap_err();
+    drop(outage);
+    let silence = db.proxy().fail(Fault::Silent);
+    for answer in futures::future::join_all((0..20).map(|_| store.check("x"))).await {
+        assert!(matches!(answer, Err(StoreError::Unavailable(_))));
+    }
+    drop(silence);
+    store.check("x").await.unwrap();
 }
 
 #[cfg(feature = "postgres")]
