@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::db::{Results, Row, Step, last, step};
+use super::db::{Results, Row, Sql, Step, last, step};
 use super::driver::POLL_EVERY;
 use super::error::{check_text, millis};
 use super::{Store, StoreError, schema, sql};
@@ -109,16 +109,37 @@ impl Store {
         after: &str,
         limit: u32,
     ) -> Result<Vec<StoredHold>, StoreError> {
+        Ok(self.search(sql::LIST_HOLDS, text, after, limit).await?.iter().map(hold).collect())
+    }
+
+    /// As [`list`](Self::list), but the names that are waited for, whether or not they have a hold.
+    /// `text` may also be part of a waiter's owner.
+    pub async fn list_queued(
+        &self,
+        text: &str,
+        after: &str,
+        limit: u32,
+    ) -> Result<Vec<String>, StoreError> {
+        let rows = self.search(sql::LIST_QUEUED, text, after, limit).await?;
+        Ok(rows.iter().map(|row| row.text(0).to_owned()).collect())
+    }
+
+    async fn search(
+        &self,
+        sql: Sql,
+        text: &str,
+        after: &str,
+        limit: u32,
+    ) -> Result<Vec<Row>, StoreError> {
         [text, after]
             .iter()
             .filter(|text| !text.is_empty())
             .try_for_each(|text| check_text("search", text))?;
         let (text, after) = (text.to_owned(), after.to_owned());
-        let read = self.read(move |tenant| {
-            vec![step!(sql::LIST_HOLDS, tenant, &*after, &*text, i64::from(limit))]
-        });
-        let [holds] = last(read.await?);
-        Ok(holds.iter().map(hold).collect())
+        let read =
+            self.read(move |tenant| vec![step!(sql, tenant, &*after, &*text, i64::from(limit))]);
+        let [rows] = last(read.await?);
+        Ok(rows)
     }
 
     /// Ends the [fixed](super::StoreLock::for_fixed_time) hold that has this name and token, with

@@ -231,6 +231,13 @@ pub(super) const CHECK_HOLD: Sql = live_holds!("h.name = $2");
 pub(super) const LIST_HOLDS: Sql = live_holds!(
     "h.name > $2 AND ({find}(h.name, $3) > 0 OR {find}(h.owner, $3) > 0) ORDER BY h.name LIMIT $4"
 );
+pub(super) const LIST_QUEUED: Sql = both(
+    "SELECT DISTINCT w.name FROM lockset_waits w JOIN lockset_sessions s ON s.id = w.session
+        WHERE w.tenant = $1 AND w.name > $2 AND s.expires_at > {now}
+        AND ({find}(w.name, $3) > 0 OR {find}(w.owner, $3) > 0
+            OR {find}((SELECT h.owner FROM lockset_holds h WHERE h.tenant = $1 AND h.name = w.name), $3) > 0)
+        ORDER BY w.name LIMIT $4",
+);
 pub(super) const CHECK_QUEUE: Sql = both(
     "SELECT w.owner, {now} - w.since FROM lockset_waits w JOIN lockset_sessions s ON s.id = w.session
         WHERE w.tenant = $1 AND w.name = $2 AND s.expires_at > {now} ORDER BY w.ticket",

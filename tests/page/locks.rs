@@ -7,6 +7,7 @@ on_stores!(both:
     pages_and_searches_cover_every_lock_once,
     a_queue_is_shown_in_order,
     a_queue_without_a_holder_is_found_by_its_name,
+    the_filter_lists_only_names_with_waiters_through_paging_and_a_release,
     a_release_takes_the_hold_shown_and_never_its_successor,
     any_name_stays_text_and_can_be_released;
     sqlite: it_starts_without_its_database_and_finds_it_later;
@@ -21,7 +22,7 @@ async fn pages_and_searches_cover_every_lock_once(db: &Database) {
     hold(&store, "other", "bob 100%").await;
 
     let first = server.get("/?q=job%2F").is(200, "59m");
-    let second = server.get(&first.link("/?q=job%2F&amp;after="));
+    let second = server.get(&first.link("/?q=job%2F&after="));
     assert_eq!([first.names(), second.names()], [&names[..50], &names[50..]]);
     assert!(!second.body.contains("Next page"));
     assert_eq!(server.get("/?q=%25").names(), ["other"]);
@@ -50,6 +51,29 @@ async fn a_queue_without_a_holder_is_found_by_its_name(db: &Database) {
     spawn(store.lock_all(["a", "free"]).owner("waits-for-both"));
     until_queued(&store, "free", 1).await;
     server.get("/?q=free").is(200, "Not held").is(200, "waits-for-both");
+}
+
+async fn the_filter_lists_only_names_with_waiters_through_paging_and_a_release(db: &Database) {
+    let (store, server) = (db.open().await, Server::on(&db.address()));
+    hold(&store, "idle", "ann").await;
+    hold(&store, "job/00", "bob").await;
+    let filtered = server.get("/").link("/?q=&queued");
+    server.get(&filtered).is(200, "Nobody is waiting");
+    // Only the first of these has a hold.
+    let names: Vec<_> = (0..60).map(|n| format!("job/{n:02}")).collect();
+    spawn(store.lock_all(&names).owner("cy"));
+    spawn(store.lock("job/00").owner("dee"));
+    until_queued(&store, "job/00", 2).await;
+
+    let first = server.get(&filtered);
+    let second = server.get(&first.link("/?q=&queued=true&after="));
+    assert_eq!([first.names(), second.names()], [&names[..50], &names[50..]]);
+    for (text, found) in [("59", &names[59..]), ("bob", &names[..1]), ("dee", &names[..1])] {
+        assert_eq!(server.get(&format!("/?q={text}&queued=true")).names(), found);
+    }
+    server.get("/?q=idle&queued=true").is(200, "No lock with waiters matches");
+    let action = server.get(&first.link("/release?")).link("/release?");
+    server.post(&action, "").is(303, "queued=true&done=released");
 }
 
 async fn a_release_takes_the_hold_shown_and_never_its_successor(db: &Database) {

@@ -93,7 +93,8 @@ impl Reply {
     /// The first address on the page that begins with `start`.
     #[track_caller]
     pub fn link(&self, start: &str) -> String {
-        format!("{start}{}", between(&self.body, &format!("\"{start}"), "\"")).replace("&amp;", "&")
+        let body = self.body.replace("&amp;", "&").replace("&#38;", "&");
+        format!("{start}{}", between(&body, &format!("\"{start}"), "\""))
     }
 
     /// The names in the table.
