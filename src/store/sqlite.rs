@@ -1,6 +1,6 @@
 //! SQLite, on a blocking thread so that the driver can give up on it in time.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -24,20 +24,23 @@ const WORDS: &[(&str, &str)] = &[
 
 pub(super) struct Db {
     connection: Arc<Mutex<Connection>>,
+    path: PathBuf,
+    file: Option<FileId>,
     /// SQLite's count of other connections' commits, as of the last run.
     data_version: i64,
 }
 
 impl Db {
     pub async fn connect(path: PathBuf) -> Result<Self, Failure> {
-        let connection = blocking(move || {
-            let mut connection = Connection::open(path).map_err(|error| match error {
+        blocking(move || {
+            let mut connection = Connection::open(&path).map_err(|error| match error {
                 // The message repeats the path, which may be a misspelt URL.
                 rusqlite::Error::SqliteFailure(code, _) => {
                     rusqlite::Error::SqliteFailure(code, None)
                 }
                 other => other,
             })?;
+            let file = file_id(&path);
             connection.busy_handler(Some(|tries: i32| {
                 std::thread::sleep(RETRY_EVERY);
                 RETRY_EVERY * tries.unsigned_abs() < CONTENTION_LIMIT
@@ -48,12 +51,16 @@ impl Db {
             if connection.query_row("PRAGMA page_count", [], |row| row.get::<_, i64>(0))? == 0 {
                 connection.pragma_update(None, "journal_mode", "WAL")?;
             }
-            Ok(connection)
-        });
-        Ok(Self { connection: Arc::new(Mutex::new(connection.await?)), data_version: 0 })
+            Ok(Self { connection: Arc::new(Mutex::new(connection)), path, file, data_version: 0 })
+        })
+        .await
     }
 
     pub async fn run(&mut self, steps: Vec<Step>) -> Result<Results, Failure> {
+        // SQLite would go on granting from a file that no other process can open.
+        if file_id(&self.path) != self.file {
+            return Err(StoreError::Unavailable("its file was removed or replaced".into()).into());
+        }
         let connection = self.connection.clone();
         let (version, results) = blocking(move || {
             let connection = connection.lock().unwrap_or_else(PoisonError::into_inner);
@@ -81,6 +88,21 @@ impl Db {
             }
         }
     }
+}
+
+/// A device and an inode.
+type FileId = (u64, u64);
+
+#[cfg(unix)]
+fn file_id(path: &Path) -> Option<FileId> {
+    use std::os::unix::fs::MetadataExt;
+    path.metadata().ok().map(|file| (file.dev(), file.ino()))
+}
+
+/// Windows does not remove a file that SQLite has open.
+#[cfg(not(unix))]
+fn file_id(_: &Path) -> Option<FileId> {
+    None
 }
 
 fn data_version(connection: &Connection) -> rusqlite::Result<i64> {

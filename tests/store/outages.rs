@@ -27,6 +27,24 @@ on_stores!(both:
     each_outage_is_reported_to_a_stream_that_only_waits
 );
 
+#[cfg(all(unix, feature = "sqlite"))]
+#[tokio::test]
+async fn a_store_whose_file_is_removed_grants_and_renews_no_more() {
+    let db = Database::sqlite().await;
+    let old = db.open_exposed(2 * SECOND).await;
+    let guard = old.lock("x").await.unwrap();
+    for suffix in ["", "-wal", "-shm"] {
+        std::fs::remove_file(db.address() + suffix).unwrap();
+    }
+    let new = db.open().await;
+    let next = new.lock("y").await.unwrap();
+    assert!(matches!(old.try_lock("y").await, Err(StoreError::Unavailable(_))));
+    soon(guard.lost()).await;
+    drop((guard, old));
+    assert_eq!(held_names(&db.open().await).await, ["y"]);
+    assert_eq!(next.unlock().await, Ok(true));
+}
+
 async fn a_short_outage_costs_no_hold_and_no_place(db: &Database) {
     let store = db.open_exposed(HOUR).await;
     let guard = store.lock("x").await.unwrap();
