@@ -168,7 +168,8 @@ async fn a_partition_whose_offsets_go_back_commits_from_its_new_position() {
     for offset in 0..3 {
         assert_eq!(next(&mut outputs).await.unwrap(), offset);
     }
-    let error = [RDKafkaRespErr::RD_KAFKA_RESP_ERR_OFFSET_OUT_OF_RANGE];
+    // librdkafka takes the first reply at the end of the log for that end, whatever its error.
+    let error = [RDKafkaRespErr::RD_KAFKA_RESP_ERR_OFFSET_OUT_OF_RANGE; 2];
     cluster.mock.as_ref().unwrap().request_errors(RDKafkaApiKey::Fetch, &error);
     assert_eq!(next(&mut outputs).await.unwrap(), 0);
     outputs.close().await.unwrap();
