@@ -141,15 +141,16 @@ impl Drop for OnDrop<'_> {
 
 #[tokio::test]
 #[ignore = "waits for a rebalance"]
-async fn a_redelivered_record_starts_only_after_its_old_run_has_stopped() {
+async fn an_old_run_takes_no_further_step_and_stops_before_its_redelivered_record_starts() {
     let (cluster, topic, other) = eager_group(&["a"]).await;
-    let log = &Log::new();
+    let (log, reply) = (&Log::new(), &tokio::sync::Notify::new());
     let consumer = cluster.consumer().revoke_grace(SHORT).subscribe(&[&topic]).unwrap();
     let status = consumer.status();
     let mut outputs = consumer.lock_by_key(&LockSet::new("keys")).process(8, |_| async move {
         log.push("started");
         let _running = OnDrop(log);
-        pending::<()>().await;
+        reply.notified().await;
+        log.push("went on");
     });
     run_until(&mut outputs, || !log.all().is_empty()).await;
 
@@ -159,6 +160,7 @@ async fn a_redelivered_record_starts_only_after_its_old_run_has_stopped() {
     until(|| !status.partitions().is_empty()).await;
     sleep(SHORT * 5).await;
     assert_eq!(log.all(), ["started"]);
+    reply.notify_waiters();
     assert!(run_until(&mut outputs, || log.all().len() >= 3).await.is_empty());
     assert_eq!(log.all(), ["started", "stopped", "started"]);
     outputs.close().await.unwrap();

@@ -125,14 +125,15 @@ impl<F: Feed, M: Keep<F::Work>, S: Section<F::Work>> Process<F, M, S> {
 
     /// Without `may_start`, it only tends the sections that are running.
     fn round(&mut self, cx: &mut Context<'_>, may_start: bool) -> bool {
+        // A section whose share has gone to another owner must not take one more step.
+        self.take_recalls();
         let has_polled = self.poll_woken();
         self.feed.gate().burn(1);
         if M::CANCELS {
             // Jobs that a panic kept from starting have their workers, which a retry must not take.
             self.start_claimed();
-            while let Some(recall) = self.feed.next_recall() {
-                self.recall(recall);
-            }
+            // Polling the sections may have taken the bell of a recall that came meanwhile.
+            self.take_recalls();
             if self.feed.gate().poll_drain(cx) {
                 self.hand_back_everything();
             }

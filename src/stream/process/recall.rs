@@ -11,8 +11,15 @@ use crate::stream::share::{Recall, ShareId};
 use crate::stream::tracking::{Ticket, share_of};
 
 impl<F: Feed, M: Keep<F::Work>, S: Section<F::Work>> Process<F, M, S> {
+    #[inline]
+    pub(super) fn take_recalls(&mut self) {
+        while let Some(recall) = self.feed.next_recall() {
+            self.recall(recall);
+        }
+    }
+
     #[cold]
-    pub(super) fn recall(&mut self, recall: Recall) {
+    fn recall(&mut self, recall: Recall) {
         let (Recall::Waiting(share) | Recall::Running(share)) = recall;
         let desk = &mut self.feed.gate().desk;
         let Some(tracking) = &mut desk.tracking else { return };
