@@ -1,8 +1,9 @@
 //! One partition, from when the group gives it to this member until it takes it back.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 
+use super::inbox::lock;
 use crate::Checkpoint;
 use crate::stream::share::{Share, ShareId};
 
@@ -16,13 +17,31 @@ pub(super) struct Assignment {
     is_revoked: AtomicBool,
     committed: AtomicI64,
     is_reported_stuck: AtomicBool,
-    /// The last offset that librdkafka delivered. Alone in a cache line, since the polling thread
-    /// writes it for each record while the Lock's thread reads the rest.
-    delivered: Padded,
+    runs: Mutex<Vec<Run>>,
+    delivered: Delivered,
 }
 
+/// The start of a stretch of rising offsets. Another begins whenever the partition goes back, as
+/// after a truncation. The checkpoint counts in positions, which go on rising, so that unfinished
+/// records from before still hold the commits back.
+struct Run {
+    position: u64,
+    offset: i64,
+}
+
+impl Run {
+    fn offset_at(&self, position: u64) -> i64 {
+        self.offset.saturating_add_unsigned(position - self.position)
+    }
+}
+
+/// The last record that librdkafka delivered. Alone in a cache line, since the polling thread
+/// writes it for each record while the Lock's thread reads the rest.
 #[repr(align(128))]
-struct Padded(AtomicI64);
+struct Delivered {
+    position: AtomicU64,
+    offset: AtomicI64,
+}
 
 impl Assignment {
     pub fn new(topic: &str, partition: i32) -> Arc<Self> {
@@ -35,7 +54,8 @@ impl Assignment {
             is_revoked: AtomicBool::new(false),
             committed: AtomicI64::new(NONE),
             is_reported_stuck: AtomicBool::new(false),
-            delivered: Padded(AtomicI64::new(NONE)),
+            runs: Mutex::default(),
+            delivered: Delivered { position: AtomicU64::new(0), offset: AtomicI64::new(NONE) },
         })
     }
 
@@ -51,30 +71,49 @@ impl Assignment {
         self.is_revoked.load(Ordering::Acquire)
     }
 
-    /// Notes a delivery, and returns false if the partition has gone back, as after a truncation.
-    pub fn advance_to(&self, offset: i64) -> bool {
-        let is_later = offset > self.delivered.0.load(Ordering::Relaxed);
-        if is_later {
-            self.delivered.0.store(offset, Ordering::Relaxed);
+    /// Notes a delivery, and returns the record's position.
+    pub fn deliver(&self, offset: i64) -> u64 {
+        let last = self.delivered.offset.load(Ordering::Relaxed);
+        let mut position = self.delivered.position.load(Ordering::Relaxed);
+        if last != NONE && offset > last {
+            position += offset.abs_diff(last);
+        } else {
+            position += 1;
+            lock(&self.runs).push(Run { position, offset });
+            if last != NONE {
+                let Self { topic, partition, .. } = self;
+                tracing::warn!(topic, partition, offset, "the partition's offsets went back");
+            }
         }
-        is_later
+        self.delivered.offset.store(offset, Ordering::Relaxed);
+        self.delivered.position.store(position, Ordering::Relaxed);
+        position
     }
 
     /// Counts a record as unfinished, and returns false if it must not be processed.
-    pub fn begin(&self, offset: i64) -> bool {
+    pub fn begin(&self, position: u64) -> bool {
         // In this order, a rebalance either sees the record and waits for it, or is seen here.
-        self.share.checkpoint.begin(offset.cast_unsigned());
+        self.share.checkpoint.begin(position);
         let is_revoked = self.is_revoked();
         if is_revoked {
-            self.share.checkpoint.abandon([offset.cast_unsigned()].into_iter());
+            self.share.checkpoint.abandon([position].into_iter());
         }
         !is_revoked
     }
 
-    /// The offset to commit, which is one past the finished prefix, unless it has been committed.
+    /// The offset to commit, unless it has been committed: one past the finished prefix, or where
+    /// the partition has since gone back to, if that is lower.
     pub fn uncommitted(&self) -> Option<i64> {
-        let next = self.share.checkpoint.position()?.cast_signed().saturating_add(1);
-        (Some(next) > self.committed()).then_some(next)
+        let finished = self.share.checkpoint.position();
+        let runs = lock(&self.runs);
+        if finished.is_none() && runs.len() < 2 {
+            return None;
+        }
+        let (begun, later) =
+            runs.split_at(runs.partition_point(|run| Some(run.position) <= finished));
+        let after_prefix = begun.last().zip(finished).map(|(run, last)| run.offset_at(last + 1));
+        let next = later.iter().map(|run| run.offset).chain(after_prefix).min();
+        next.filter(|_| next != self.committed())
     }
 
     pub fn committed(&self) -> Option<i64> {
@@ -86,7 +125,9 @@ impl Assignment {
     }
 
     pub fn stuck_at(&self) -> Option<i64> {
-        self.share.checkpoint.abandoned().filter(|_| !self.is_revoked()).map(u64::cast_signed)
+        let position = self.share.checkpoint.abandoned().filter(|_| !self.is_revoked())?;
+        let runs = lock(&self.runs);
+        runs.iter().rfind(|run| run.position <= position).map(|run| run.offset_at(position))
     }
 
     pub fn report_if_stuck(&self) {
@@ -108,18 +149,35 @@ impl Assignment {
 mod tests {
     use super::*;
 
+    /// Begins a record at each offset, and returns a way to finish the nth.
+    fn read(assignment: &Assignment, offsets: &[i64]) -> impl Fn(usize) {
+        let positions: Vec<_> = offsets.iter().map(|offset| assignment.deliver(*offset)).collect();
+        assert!(positions.iter().all(|position| assignment.begin(*position)));
+        move |nth| assignment.share.checkpoint.finish([positions[nth]].into_iter())
+    }
+
     #[test]
     fn commits_pass_gaps_in_offsets_but_no_unfinished_record() {
         let assignment = Assignment::new("compacted", 0);
-        let finish = |offset| assignment.share.checkpoint.finish([offset].into_iter());
-        assert!([10, 14, 20].into_iter().all(|offset| assignment.begin(offset)));
-        finish(20);
+        let finish = read(&assignment, &[10, 14, 20]);
+        finish(2);
         assert_eq!(assignment.uncommitted(), None);
-        finish(10);
+        finish(0);
         assert_eq!(assignment.uncommitted(), Some(11));
-        finish(14);
+        finish(1);
         assert_eq!(assignment.uncommitted(), Some(21));
         assignment.set_committed(21);
         assert_eq!(assignment.uncommitted(), None);
+    }
+
+    #[test]
+    fn commits_pass_no_unfinished_record_on_either_side_of_a_truncation() {
+        let assignment = Assignment::new("truncated", 0);
+        let finish = read(&assignment, &[10, 11, 12, 13, 12, 13]);
+        assignment.set_committed(99);
+        for (nth, next) in [(5, 10), (0, 11), (1, 12), (2, 12), (3, 12), (4, 14)] {
+            finish(nth);
+            assert_eq!(assignment.uncommitted(), Some(next));
+        }
     }
 }

@@ -45,18 +45,6 @@ impl Member {
         lock(&self.assignments).iter().find(|held| held.is(topic, partition)).cloned()
     }
 
-    /// Starts a partition afresh, since its offsets no longer mean what they did.
-    pub fn restart(&self, old: &Arc<Assignment>) -> Arc<Assignment> {
-        let Assignment { topic, partition, .. } = &**old;
-        tracing::warn!(topic, partition, "the partition's offsets went back");
-        self.stop_work(std::slice::from_ref(old), Duration::ZERO);
-        let new = Assignment::new(topic, *partition);
-        let mut assignments = lock(&self.assignments);
-        assignments.retain(|held| !held.is_revoked());
-        assignments.push(new.clone());
-        new
-    }
-
     pub fn set_paused(&self, client: &Client, is_paused: bool) {
         if self.is_paused.load(Ordering::Relaxed) == is_paused {
             return;

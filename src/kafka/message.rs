@@ -24,6 +24,7 @@ struct Parts {
 
 struct Envelope {
     offset: i64,
+    position: u64,
     timestamp: Timestamp,
     key_length: usize,
     has_key: bool,
@@ -34,6 +35,11 @@ struct Envelope {
 impl Message {
     pub(super) fn assignment(&self) -> &Assignment {
         &self.0.assignment
+    }
+
+    /// Its place in its assignment's checkpoint.
+    pub(super) fn position(&self) -> u64 {
+        self.0.envelope.position
     }
 
     /// Its key, if it has one.
@@ -122,6 +128,7 @@ impl Batch {
         self.header_bytes += headers.map_or(0, |headers| headers.count() * 64);
         let envelope = Envelope {
             offset: message.offset(),
+            position: self.assignment.deliver(message.offset()),
             timestamp: message.timestamp(),
             key_length: key.map_or(0, <[u8]>::len),
             has_key: key.is_some(),

@@ -37,7 +37,7 @@ impl Input for Messages {
     fn poll_record(&mut self, _: &mut Context<'_>) -> Poll<Option<Result<Message, ConsumerError>>> {
         while !self.has_ended {
             if let Some(message) = self.batch.as_mut().and_then(Batch::pop)
-                && message.assignment().begin(message.offset())
+                && message.assignment().begin(message.position())
             {
                 return Poll::Ready(Some(Ok(message)));
             }
@@ -56,7 +56,7 @@ impl Input for Messages {
 
     #[inline]
     fn place_of(message: &Message) -> Option<(&Share, u64)> {
-        Some((&message.assignment().share, message.offset().cast_unsigned()))
+        Some((&message.assignment().share, message.position()))
     }
 
     #[inline]

@@ -130,18 +130,14 @@ impl Poller<'_> {
     }
 
     fn add(&mut self, message: &BorrowedMessage<'_>) {
-        let (topic, partition, offset) = (message.topic(), message.partition(), message.offset());
-        let follows = self.batch.as_ref().is_some_and(|Batch { assignment, .. }| {
-            assignment.is(topic, partition) && assignment.advance_to(offset)
-        });
+        let (topic, partition) = (message.topic(), message.partition());
+        let follows =
+            self.batch.as_ref().is_some_and(|batch| batch.assignment.is(topic, partition));
         // Sending the last batch may fill the inbox, which is looked at only between batches.
         let must_look = !follows && self.batch.is_some();
         if !follows {
             self.flush();
-            let Some(mut assignment) = self.member.assignment(topic, partition) else { return };
-            while !assignment.advance_to(offset) {
-                assignment = self.member.restart(&assignment);
-            }
+            let Some(assignment) = self.member.assignment(topic, partition) else { return };
             self.batch = Some(Batch::new(assignment));
         }
         let Some(batch) = &mut self.batch else { return };

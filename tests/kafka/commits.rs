@@ -90,6 +90,29 @@ async fn a_record_whose_lease_ended_is_committed_once_it_is_settled() {
 }
 
 #[tokio::test]
+async fn a_partition_that_goes_back_part_of_the_way_keeps_its_earlier_unfinished_records() {
+    let cluster = Cluster::mock().with_new_protocol();
+    let topic = cluster.topic("t", 1).await;
+    let keys = LockSet::new("keys");
+    let _held = keys.lock(b"held".to_vec()).await;
+    let mut outputs = (cluster.consumer().subscribe(&[&topic]).unwrap().lock_by_key(&keys))
+        .process(8, |message| async move { message.offset() });
+    cluster.produce(&topic, 0, &["held"]);
+    run_until(&mut outputs, || keys.metrics().waiting == 1).await;
+    // These push the first record out of the mock's log, so a reset does not bring it again.
+    let large = "x".repeat(900_000);
+    for offset in 1..=7 {
+        cluster.produce(&topic, 0, &[&large]);
+        assert_eq!(next(&mut outputs).await.unwrap(), offset);
+    }
+    let error = [RDKafkaRespErr::RD_KAFKA_RESP_ERR_OFFSET_OUT_OF_RANGE];
+    cluster.mock.as_ref().unwrap().request_errors(RDKafkaApiKey::Fetch, &error);
+    while next(&mut outputs).await.unwrap() < 7 {}
+    outputs.close().await.unwrap();
+    assert_eq!(cluster.committed(&topic, 0), Some(0));
+}
+
+#[tokio::test]
 async fn a_failed_commit_is_made_up_for_and_a_failed_last_one_is_reported() {
     let (cluster, topic) = one_partition(Cluster::mock(), &["a"]).await;
     let refuse = |times| {
