@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use rdkafka::config::RDKafkaLogLevel as Level;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer as _, ConsumerContext, Rebalance};
-use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
 
 use super::assignment::Assignment;
@@ -85,6 +85,9 @@ impl Member {
         let is_lost = client.assignment_lost();
         self.stop_work(leaving, if is_lost { Duration::ZERO } else { self.revoke_grace });
         let mut outcome = Ok(());
+        if is_lost && leaving.iter().any(|assignment| assignment.uncommitted().is_some()) {
+            outcome = Err(KafkaError::ConsumerCommit(Code::AssignmentLost));
+        }
         for tries in 0..if is_lost { 0 } else { LAST_COMMIT_TRIES } {
             std::thread::sleep(BETWEEN_TRIES * tries);
             outcome = self.commit(client);

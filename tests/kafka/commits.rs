@@ -8,8 +8,9 @@ use lockset::backon::ConstantBuilder;
 use lockset::kafka::ConsumerError;
 use lockset::kafka::rdkafka::types::{RDKafkaApiKey, RDKafkaErrorCode, RDKafkaRespErr};
 use lockset::{LockSet, Reason};
+use tokio::time::{sleep, timeout};
 
-use crate::support::{Cluster, NEVER, next, run_until, until};
+use crate::support::{Cluster, NEVER, PATIENCE, next, run_until, until};
 
 const OFTEN: Duration = Duration::from_millis(10);
 
@@ -131,4 +132,23 @@ async fn a_failed_commit_is_made_up_for_and_a_failed_last_one_is_reported() {
     next(&mut outputs).await.unwrap();
     let refusal = ConsumerError::Commit(RDKafkaErrorCode::OffsetMetadataTooLarge);
     assert_eq!(outputs.close().await, Err(refusal));
+}
+
+#[tokio::test]
+#[ignore = "waits out the session timeout"]
+async fn closing_while_the_broker_is_down_reports_that_nothing_was_committed() {
+    let cluster = Cluster::mock();
+    let topic = cluster.topic("t", 1).await;
+    cluster.produce(&topic, 0, &["a"]);
+    let consumer = cluster.consumer().commit_interval(OFTEN).subscribe(&[&topic]).unwrap();
+    let mut outputs = (consumer.lock_by_key(&LockSet::new("keys")))
+        .try_process(8, |_, _| async { Err::<(), _>("no") });
+    let record = next(&mut outputs).await.unwrap_err().into_record().unwrap();
+    cluster.mock.as_ref().unwrap().broker_down(1).unwrap();
+    sleep(OFTEN * 50).await;
+    record.settle();
+    // A periodic commit is then under way, and the membership is lost before it gives up.
+    sleep(OFTEN * 50).await;
+    let closed = timeout(PATIENCE, outputs.close()).await.expect("it never closed");
+    assert!(matches!(closed, Err(ConsumerError::Commit(_))), "{closed:?}");
 }
