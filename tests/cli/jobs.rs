@@ -43,6 +43,8 @@ fn a_mistaken_command_is_refused_before_any_job() {
         .run("in -k k", &["echo", "{w}"])
         .expect(2, r#"no column "w"; the columns are "k", "v""#);
     scratch.run("in -k k", &["/bin/sh", "-ec", "echo {v}"]).expect(2, "inside a shell script");
+    let after_an_option = ["bash", "-c", "-o", "pipefail", "+x", "echo {v}"];
+    scratch.run("in -k k", &after_an_option).expect(2, "inside a shell script");
     scratch.run("in -k k --worker", &["cat", "{v}"]).expect(2, "cannot be filled in");
     scratch.run("in -k k --worker", &["cat", "--to={v}"]).expect(2, "cannot be filled in");
     scratch.run("in -k k -j 0", &["cat"]).expect(2, "--jobs");

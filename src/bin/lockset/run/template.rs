@@ -62,7 +62,11 @@ fn shell_script(command: &[String]) -> Option<usize> {
         |word: &str| word.starts_with('-') && !word.starts_with("--") && word.contains('c');
     let shell = command.iter().position(is_shell)?;
     let flag = (shell + 1..command.len()).find(|&at| is_dash_c(&command[at]))?;
-    (flag + 1..command.len()).find(|&at| !command[at].starts_with('-'))
+    let is_option = |word: &str| word.starts_with(['-', '+']);
+    // As `pipefail` does in `-eo pipefail`.
+    let follows_dash_o =
+        |at: usize| is_option(&command[at - 1]) && command[at - 1].ends_with(['o', 'O']);
+    (flag + 1..command.len()).find(|&at| !is_option(&command[at]) && !follows_dash_o(at))
 }
 
 /// Words with one mark between them, as in `to address` or `case:id`.
