@@ -228,7 +228,7 @@ impl<'a, K: Key> Request<'a, K> {
         self.terms.get_or_insert_with(|| Box::new(Terms::unlimited(Role::Guard)))
     }
 
-    #[inline]
+    #[inline(always)]
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Granted, Reason>> {
         match self.try_at_once() {
             Some(hold) => Poll::Ready(Ok((hold, None))),
@@ -314,7 +314,7 @@ impl<'a, K: Key> Request<'a, K> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn guard(&self, hold: HoldId) -> Guard<'a, K> {
         Guard::new(self.set.clone(), hold)
     }
@@ -343,7 +343,7 @@ impl<K, const REFUSABLE: bool> Unpin for Acquire<'_, K, REFUSABLE> {}
 impl<'a, K: Key> Future for Acquire<'a, K, false> {
     type Output = Guard<'a, K>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let (hold, _) = ready!(self.request.poll(cx)).expect("only a refusable request is refused");
         Poll::Ready(self.request.guard(hold))

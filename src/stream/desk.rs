@@ -6,6 +6,7 @@ use super::tracking::{Ticket, Tracking};
 use crate::table::{Answer, Grant, HoldId, Notice, Pool, PortId, Reason, Table, WaiterId};
 
 /// A record in a Lock's buffer.
+#[repr(C)] // With the record first, it is copied in and out at the offsets that it was written at.
 pub(crate) struct Parked<P> {
     pub record: P,
     /// Stale once the table has answered.
@@ -93,7 +94,7 @@ impl<P> Desk<P> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, slot: u32) -> P {
         self.buffer.remove(slot).record
     }

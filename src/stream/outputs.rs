@@ -43,29 +43,29 @@ impl<T> Outputs<T> {
         tracking.window_ends_at = Some(size);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, output: Output<T>) {
         self.queue.push_back(output);
     }
 
     /// Lets out everything so far. Call it when no finished section still has its keys.
-    #[inline]
+    #[inline(always)]
     pub fn publish(&mut self) {
         self.unlocked = self.queue.len();
     }
 
     /// Whether `next` may have something.
-    #[inline]
+    #[inline(always)]
     pub fn has_published(&self) -> bool {
         self.unlocked > 0 || self.window.as_ref().is_some_and(|window| !window.turns.is_empty())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn has_unpublished(&self) -> bool {
         self.unlocked < self.queue.len()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn next(&mut self, tracking: &mut Option<Box<Tracking>>) -> Option<T> {
         match tracking {
             None => loop {
@@ -77,7 +77,7 @@ impl<T> Outputs<T> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn pop(&mut self) -> Option<Output<T>> {
         self.unlocked = self.unlocked.checked_sub(1)?;
         self.queue.pop_front()

@@ -223,7 +223,7 @@ impl<I: Input, K: Key, F: Keys<I::Record, K>> Feed for Records<I, K, F> {
         });
     }
 
-    #[inline]
+    #[inline(always)]
     fn next_job(&mut self) -> Option<Job<I::Record, [HoldId; 1]>> {
         let desk = &mut self.gate.desk;
         let grant = desk.ready.pop_front()?;

@@ -279,7 +279,7 @@ impl<F: Feed, M: Keep<F::Work>, S: Section<F::Work>> Process<F, M, S> {
 impl<F: Feed, M: Keep<F::Work>, S: Section<F::Work>> Stream for Process<F, M, S> {
     type Item = ItemOf<F, M, S>;
 
-    #[inline]
+    #[inline(always)]
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let this = self.get_mut();
         // Behind a slow consumer, a lease or a deadline must not wait for every output to be taken.
