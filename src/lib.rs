@@ -5,6 +5,8 @@
 pub mod arrow;
 #[cfg(feature = "kafka")]
 pub mod kafka;
+#[cfg(all(test, lockset_loom))]
+mod loom_tests;
 mod metrics;
 mod set;
 #[cfg(feature = "_store")]
@@ -14,12 +16,22 @@ mod table;
 
 pub use backon;
 
-pub use self::metrics::{Holder, KeyState, Metrics, Percentiles, Queue, Report, Verdict};
+pub use self::metrics::{Holder, KeyState, Metrics, Percentiles, Place, Queue, Report, Verdict};
 pub use self::set::{Acquire, Enqueued, Guard, Key, LockSet, Lost, OwnedGuard};
 pub use self::stream::{
     Attempt, Checkpoint, Error, HandedBack, Lock, LockStreamExt, Locked, Process, Retry,
 };
-pub use self::table::{Forced, Place, Reason};
+pub use self::table::{Forced, Reason};
+
+/// Where the store and Kafka join the core, for the simulation's fakes of them. It is not part of
+/// the API, and can change in any release.
+#[doc(hidden)]
+pub mod internals {
+    pub use crate::set::SecondHold;
+    pub use crate::stream::error::Outage;
+    pub use crate::stream::progress::Partition;
+    pub use crate::stream::scheduler::second_grant::{Granter, Reply};
+}
 
 /// Passes on a limit that is not 0. With a limit of 0 nothing could ever move.
 #[track_caller]

@@ -36,7 +36,8 @@ pub trait BatchStreamExt: TryStream + Sized {
     where
         Self: TryStream<Ok = RecordBatch>,
     {
-        Lock::new(Batches::new(self, key))
+        let set = key.set.keys.clone();
+        Lock::<_, Cancelling>::new(Batches::new(self, key), &set).max_buffered_bytes(256 << 20)
     }
 
     /// Frees the keys of each [`LockedBatch`], and passes its rows on.

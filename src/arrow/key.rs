@@ -10,7 +10,7 @@ use arrow_schema::{ArrowError, Schema, SchemaRef};
 use super::encoding::{self, key_type};
 use super::row_key::RowKey;
 use super::{BatchLockSet, KeyError};
-use crate::table::{Access, Claim};
+use crate::table::{Access, HashedKey};
 
 type KeyFunction = dyn Fn(&RecordBatch) -> Result<Vec<ArrayRef>, ArrowError> + Send + Sync;
 
@@ -74,11 +74,15 @@ impl BatchKey {
         Ok(self)
     }
 
-    /// Fills `claims` with the keys of each row in turn. Those of a rejected row mean nothing.
-    pub(super) fn compute(&self, batch: &RecordBatch, claims: &mut Vec<Claim<RowKey>>) -> Rejects {
+    /// Fills `keys` with those of each row in turn. Those of a rejected row mean nothing.
+    pub(super) fn compute(
+        &self,
+        batch: &RecordBatch,
+        keys: &mut Vec<HashedKey<RowKey>>,
+    ) -> Rejects {
         let (rows, keys_per_row) = (batch.num_rows(), self.sources.len());
-        claims.clear();
-        claims.resize_with(rows * keys_per_row, || Claim {
+        keys.clear();
+        keys.resize_with(rows * keys_per_row, || HashedKey {
             key: RowKey::EMPTY,
             hash: 0,
             access: Access::Exclusive,
@@ -104,15 +108,15 @@ impl BatchKey {
                     }
                     self.set.encode(
                         &columns,
-                        claims.get_mut(position..).unwrap_or_default(),
+                        keys.get_mut(position..).unwrap_or_default(),
                         keys_per_row,
                     );
                 }
                 Err(error) => reject(BooleanBuffer::new_set(rows), error),
             }
         }
-        for claim in claims {
-            claim.hash = self.set.keys.claim(&claim.key).hash;
+        for key in keys {
+            key.hash = self.set.keys.hash(&key.key).hash;
         }
         rejects
     }
@@ -180,10 +184,10 @@ impl BatchLockSet {
             })
     }
 
-    /// Writes the key of each row into every `step`th claim.
-    pub(super) fn encode(&self, columns: &[ArrayRef], claims: &mut [Claim<RowKey>], step: usize) {
+    /// Writes the key of each row into every `step`th of `keys`.
+    pub(super) fn encode(&self, columns: &[ArrayRef], keys: &mut [HashedKey<RowKey>], step: usize) {
         for (position, (field, column)) in self.schema.fields().iter().zip(columns).enumerate() {
-            let keys = claims.iter_mut().step_by(step).map(|claim| &mut claim.key);
+            let keys = keys.iter_mut().step_by(step).map(|key| &mut key.key);
             encoding::append(field, position + 1 == columns.len(), column, keys);
         }
     }

@@ -9,10 +9,9 @@ use arrow_schema::{DataType, Field, Schema};
 
 use super::row_key::RowKey;
 use super::{KeyError, select};
-use crate::set::HeldKeys;
+use crate::set::Holds;
 use crate::stream::Unlockable;
-use crate::table::HoldId;
-use crate::{Error, LockSet, Lost};
+use crate::{Error, Lost};
 
 /// Rows with the holds on their keys, as an Arrow Lock yields them. It derefs to the
 /// [`RecordBatch`], and dropping it unlocks them all.
@@ -20,19 +19,14 @@ use crate::{Error, LockSet, Lost};
 pub struct LockedBatch {
     batch: RecordBatch,
     /// One for each row, in order.
-    keys: HeldKeys<RowKey>,
+    keys: Holds<RowKey>,
     /// Those of a store, in place of the holds' own.
     tokens: Option<Box<[u64]>>,
 }
 
 impl LockedBatch {
-    pub(super) fn new(
-        batch: RecordBatch,
-        set: LockSet<RowKey>,
-        ids: Vec<HoldId>,
-        tokens: Option<Vec<u64>>,
-    ) -> Self {
-        Self { batch, keys: HeldKeys { set, ids }, tokens: tokens.map(Vec::into) }
+    pub(super) fn new(batch: RecordBatch, keys: Holds<RowKey>, tokens: Option<Vec<u64>>) -> Self {
+        Self { batch, keys, tokens: tokens.map(Vec::into) }
     }
 
     /// Frees every row's keys, and returns the rows.
@@ -64,9 +58,10 @@ impl LockedBatch {
         if let Some(tokens) = &mut self.tokens {
             *tokens = (!&picked).set_indices().map(|row| tokens[row]).collect();
         }
+        let ids = picked.set_indices().map(|row| self.keys.ids[row]).collect();
         let mut picked = picked.iter();
-        let ids = self.keys.ids.extract_if(.., |_| picked.next() == Some(true)).collect();
-        drop(HeldKeys { set: self.keys.set.clone(), ids });
+        self.keys.ids.retain(|_| picked.next() == Some(false));
+        drop(Holds { set: self.keys.set.clone(), ids });
         Ok(unlocked)
     }
 
@@ -80,8 +75,11 @@ impl LockedBatch {
     pub fn detach(mut self, token_column: &str) -> Result<RecordBatch, Error<Self>> {
         match self.with_tokens(token_column) {
             Ok(batch) => {
-                let mut table = self.keys.set.visit();
-                self.keys.ids.drain(..).for_each(|hold| table.detach(hold));
+                let mut table = self.keys.set.table();
+                for hold in self.keys.ids.drain(..) {
+                    table.detach(hold);
+                    table.step();
+                }
                 Ok(batch)
             }
             Err(error) => Err(Error::keyless(error, self)),
@@ -93,7 +91,7 @@ impl LockedBatch {
         self.tokens
             .as_deref()
             .map(Vec::from)
-            .unwrap_or_else(|| self.keys.ids.iter().map(|hold| hold.token).collect())
+            .unwrap_or_else(|| self.keys.ids.iter().map(|hold| hold.serial()).collect())
             .into()
     }
 
@@ -103,12 +101,12 @@ impl LockedBatch {
     ///
     /// [`Lost`] if it is too late for any row. The others are renewed.
     pub fn renew(&self) -> Result<(), Lost> {
-        self.keys.holds().renew()
+        self.keys.set.renew(&self.keys.ids)
     }
 
     /// Whether any row has lost its keys.
     pub fn is_lost(&self) -> bool {
-        self.keys.holds().is_lost()
+        self.keys.set.is_any_lost(&self.keys.ids)
     }
 
     /// Completes when any row has lost its keys, which may be never.
@@ -117,7 +115,7 @@ impl LockedBatch {
     ///
     /// Dropping the future changes nothing.
     pub async fn lost(&self) {
-        self.keys.holds().lost().await;
+        self.keys.set.any_lost(&self.keys.ids).await;
     }
 
     fn with_tokens(&self, name: &str) -> Result<RecordBatch, KeyError> {

@@ -4,8 +4,7 @@ use arrow_array::RecordBatch;
 use futures::TryStream;
 
 use super::Batches;
-use crate::stream::Cancelling;
-use crate::stream::section::Section;
+use crate::stream::{Cancelling, Section};
 use crate::{Checkpoint, Lock, Process, nonzero};
 
 impl<S: TryStream<Ok = RecordBatch>> Lock<Batches<S>, Cancelling> {
@@ -13,9 +12,9 @@ impl<S: TryStream<Ok = RecordBatch>> Lock<Batches<S>, Cancelling> {
     ///
     /// A batch is read whole, so the Lock can pass this and its other limits by one input batch.
     #[track_caller]
-    pub fn max_buffered_bytes(mut self, limit: usize) -> Self {
-        self.feed.gate.configure().bytes.limit = nonzero("max_buffered_bytes", limit);
-        self
+    pub fn max_buffered_bytes(self, limit: usize) -> Self {
+        let limit = nonzero("max_buffered_bytes", limit);
+        self.with(|intake| intake.connection.status.bytes.limit = limit)
     }
 
     /// Lets a batch hold a whole run of a key: all its waiting rows, together and in order, up to
@@ -41,13 +40,12 @@ impl<S: TryStream<Ok = RecordBatch>> Lock<Batches<S>, Cancelling> {
     /// ```
     #[track_caller]
     pub fn in_chunks(mut self, limit: usize) -> Self {
-        self.feed.gate.configure();
-        self.feed.chunk_limit = nonzero("in_chunks", limit);
+        self.intake.set_chunk_limit(limit);
         self
     }
 }
 
-impl<S: TryStream<Ok = RecordBatch>, X: Section<RecordBatch>> Process<Batches<S>, Cancelling, X> {
+impl<S: TryStream<Ok = RecordBatch>, X: Section<RecordBatch>> Process<Batches<S>, X, Cancelling> {
     /// Keeps `checkpoint` at the highest position with no unfinished row at or before it.
     /// `position` is given each input batch with each of its row numbers.
     #[track_caller]
@@ -56,8 +54,8 @@ impl<S: TryStream<Ok = RecordBatch>, X: Section<RecordBatch>> Process<Batches<S>
         checkpoint: &Checkpoint,
         position: impl FnMut(&RecordBatch, usize) -> u64 + Send + 'static,
     ) -> Self {
-        self.feed.gate.track().checkpoint = Some(checkpoint.attach());
-        self.feed.position = Some(Box::new(position));
+        self.intake().track().follow(checkpoint);
+        self.intake().buffer.position = Some(Box::new(position));
         self
     }
 }

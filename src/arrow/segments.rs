@@ -9,20 +9,27 @@ use arrow_array::RecordBatch;
 use arrow_schema::{ArrowError, SchemaRef};
 
 use super::select;
-use crate::stream::desk::Parked;
-use crate::table::Pool;
+use crate::stream::buffer::Slot;
+use crate::table::{HoldId, Pool, Shrink, WaiterId, Waiting};
 
 /// A segment this small is not worth copying again.
 const SMALL_BYTES: usize = 8 << 10;
 /// Marks a row that is not, or is no more, in the buffer.
 const GONE: u32 = u32::MAX;
 
-/// A waiting row, as it stands in its Lock's buffer.
+/// The rows that an empty buffer keeps room for, since it is empty between any two batches.
+const RESERVE: usize = 1 << 15;
+
+/// What stands in a slot: where a waiting row is.
 #[derive(Clone, Copy)]
-pub struct RowRef {
-    pub(super) segment: u32,
-    pub(super) row: u32,
+struct Row {
+    segment: u32,
+    row: u32,
+    waiter: WaiterId,
 }
+
+/// Rows that Arrow cannot put in one batch, each in a slice of its own, and why.
+type Unjoinable = (Vec<RecordBatch>, ArrowError);
 
 /// The waiting rows of one input batch.
 struct Segment {
@@ -37,8 +44,10 @@ struct Segment {
     touched_at: Option<usize>,
 }
 
-#[derive(Default)]
 pub(super) struct Segments {
+    rows: Pool<Row>,
+    /// The segment of the batch that has just been read.
+    latest: u32,
     segments: Pool<Segment>,
     /// The segments that may have changed since the last `tidy`.
     touched: Vec<u32>,
@@ -47,13 +56,15 @@ pub(super) struct Segments {
     mergeable: Option<SchemaRef>,
     family: u64,
     is_mixed: bool,
-    /// The rows that wait from the batch that has just been read, each with its place in its queue.
-    arrivals: Vec<(u32, u32)>,
+    /// For each row of the batch that has just been read, how many are ahead of it in its queue.
+    depths: Vec<u32>,
+    /// Room to work in.
+    taken: Vec<Row>,
 }
 
-/// Puts rows, and what goes with each, in the order of their segment if that makes them a slice.
-pub(super) fn sort_if_adjacent<T: Copy>(rows: &mut [RowRef], companions: &mut Vec<T>) {
-    let [RowRef { segment, .. }, _, ..] = *rows else { return };
+/// Puts rows, with their slots and holds, in the order of their segment if that makes them a slice.
+fn sort_if_adjacent(rows: &mut [Row], slots: &mut [Slot], holds: &mut [HoldId]) {
+    let [Row { segment, .. }, _, ..] = *rows else { return };
     let (mut first, mut last) = (u32::MAX, 0);
     for row in &*rows {
         if row.segment != segment {
@@ -64,32 +75,50 @@ pub(super) fn sort_if_adjacent<T: Copy>(rows: &mut [RowRef], companions: &mut Ve
     if (last - first) as usize + 1 != rows.len() {
         return;
     }
-    let mut sorted = companions.clone();
-    for ((row, adjacent), &companion) in rows.iter_mut().zip(first..).zip(&*companions) {
-        sorted[(std::mem::replace(&mut row.row, adjacent) - first) as usize] = companion;
+    for position in 0..rows.len() {
+        while let target = (rows[position].row - first) as usize
+            && target != position
+        {
+            rows.swap(position, target);
+            slots.swap(position, target);
+            holds.swap(position, target);
+        }
     }
-    *companions = sorted;
 }
 
 /// The rows, by a counting sort on their depth. Places far down a queue are not told apart.
-fn by_depth(arrivals: &[(u32, u32)]) -> Vec<u32> {
-    let bucket = |depth: u32| (depth as usize).min(arrivals.len());
-    let mut starts =
-        vec![0_u32; arrivals.iter().map(|&(_, depth)| bucket(depth)).max().unwrap_or(0) + 1];
-    arrivals.iter().for_each(|&(_, depth)| starts[bucket(depth)] += 1);
+fn by_depth(rows: &[u32], depths: &[u32]) -> Vec<u32> {
+    let bucket = |row: u32| (depths[row as usize] as usize).min(rows.len());
+    let mut starts = vec![0_u32; rows.iter().map(|&row| bucket(row)).max().unwrap_or(0) + 1];
+    rows.iter().for_each(|&row| starts[bucket(row)] += 1);
     starts.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
-    let mut rows = vec![0; arrivals.len()];
-    for &(row, depth) in arrivals {
-        let start = &mut starts[bucket(depth)];
-        rows[*start as usize] = row;
+    let mut sorted = vec![0; rows.len()];
+    for &row in rows {
+        let start = &mut starts[bucket(row)];
+        sorted[*start as usize] = row;
         *start += 1;
     }
-    rows
+    sorted
 }
 
 impl Segments {
+    pub fn new() -> Self {
+        Self {
+            rows: Pool::with_reserve(RESERVE),
+            latest: 0,
+            segments: Pool::default(),
+            touched: Vec::new(),
+            bytes: 0,
+            mergeable: None,
+            family: 0,
+            is_mixed: false,
+            depths: Vec::new(),
+            taken: Vec::new(),
+        }
+    }
+
     /// Begins a segment for a batch that has just been read.
-    pub fn open(&mut self, batch: RecordBatch) -> u32 {
+    pub fn open(&mut self, batch: RecordBatch) {
         let (schema, latest) = (batch.schema_ref(), self.mergeable.take());
         // Equal schemas can differ in whether a dictionary is ordered, so only identity saves a look.
         let is_known = latest.as_ref().is_some_and(|latest| Arc::ptr_eq(latest, schema));
@@ -99,7 +128,6 @@ impl Segments {
         let is_new_family = latest.is_none() || latest != self.mergeable;
         self.family += u64::from(is_new_family);
         self.is_mixed = !self.segments.is_empty() && (self.is_mixed || is_new_family);
-        self.arrivals.clear();
         let segment = Segment {
             batch,
             slots: Vec::new(),
@@ -108,19 +136,27 @@ impl Segments {
             family: self.family,
             touched_at: None,
         };
-        let id = self.segments.insert(segment);
-        self.touch(id);
-        id
+        self.latest = self.segments.insert(segment);
+        self.touch(self.latest);
     }
 
-    pub fn batch(&self, segment: u32) -> &RecordBatch {
+    #[inline]
+    pub fn rows(&self) -> usize {
+        self.rows.len()
+    }
+
+    pub fn slots(&self) -> impl Iterator<Item = (Slot, WaiterId)> {
+        self.rows.iter().map(|(slot, row)| (slot, row.waiter))
+    }
+
+    fn batch(&self, segment: u32) -> &RecordBatch {
         &self.segments[segment].batch
     }
 
     /// Rows of one family can go out in one batch.
     #[inline]
-    pub fn family(&self, row: RowRef) -> u64 {
-        self.segments[row.segment].family
+    pub fn family(&self, slot: Slot) -> u64 {
+        self.segments[self.rows[slot].segment].family
     }
 
     /// Whether there may be rows of more than one family.
@@ -128,16 +164,26 @@ impl Segments {
         self.is_mixed
     }
 
-    /// Keeps a row of the batch that has just been read, which stands at `depth` in its queue.
+    /// Gives a slot to a row of the batch that has just been read.
     #[inline]
-    pub fn keep(&mut self, row: RowRef, slot: u32, depth: u32) {
-        self.arrivals.push((row.row, depth));
-        let segment = &mut self.segments[row.segment];
+    pub fn keep(&mut self, row: u32) -> Slot {
+        let slot = self.rows.insert(Row { segment: self.latest, row, waiter: WaiterId::NONE });
+        let segment = &mut self.segments[self.latest];
         if segment.slots.is_empty() {
             segment.slots = vec![GONE; segment.batch.num_rows()];
+            self.depths.clear();
+            self.depths.resize(segment.slots.len(), 0);
         }
-        segment.slots[row.row as usize] = slot;
+        segment.slots[row as usize] = slot;
         segment.live += 1;
+        slot
+    }
+
+    #[inline]
+    pub fn note_waiting(&mut self, slot: Slot, waiting: Waiting) {
+        let row = &mut self.rows[slot];
+        row.waiter = waiting.waiter;
+        self.depths[row.row as usize] = waiting.depth + 1;
     }
 
     #[inline]
@@ -148,8 +194,37 @@ impl Segments {
         })
     }
 
-    /// Takes rows of one family out of the buffer, as one batch. Call `tidy` afterwards.
-    pub fn remove(&mut self, rows: &[RowRef]) -> Result<RecordBatch, ArrowError> {
+    /// These rows of the batch that has just been read, none of which has a slot.
+    pub fn take_just_read(
+        &self,
+        rows: impl ExactSizeIterator<Item = u32> + Clone,
+    ) -> Result<RecordBatch, Unjoinable> {
+        let batch = self.batch(self.latest);
+        select::take(batch, rows.clone())
+            .map_err(|error| (rows.map(|row| batch.slice(row as usize, 1)).collect(), error))
+    }
+
+    /// Takes rows of one family out of their slots, as one batch. With `holds`, it may reorder them.
+    pub fn take(
+        &mut self,
+        slots: &mut [Slot],
+        holds: Option<&mut [HoldId]>,
+    ) -> Result<RecordBatch, Unjoinable> {
+        let mut rows = std::mem::take(&mut self.taken);
+        rows.clear();
+        rows.extend(slots.iter().map(|&slot| self.rows.remove(slot)));
+        if let Some(holds) = holds {
+            sort_if_adjacent(&mut rows, slots, holds);
+        }
+        let taken = self.join(&rows).map_err(|error| {
+            let slice = |row: &Row| self.batch(row.segment).slice(row.row as usize, 1);
+            (rows.iter().map(slice).collect(), error)
+        });
+        self.taken = rows;
+        taken
+    }
+
+    fn join(&mut self, rows: &[Row]) -> Result<RecordBatch, ArrowError> {
         for run in rows.chunk_by(|row, next| row.segment == next.segment) {
             self.touch(run[0].segment);
             let segment = &mut self.segments[run[0].segment];
@@ -169,14 +244,9 @@ impl Segments {
         select::interleave(&self.touched.iter().map(batch).collect::<Vec<_>>(), &rows)
     }
 
-    /// One row, which cannot fail.
-    pub fn slice(&self, row: RowRef) -> RecordBatch {
-        self.batch(row.segment).slice(row.row as usize, 1)
-    }
-
     /// Drops the segments that are empty, and copies the rows out of those that are mostly so.
     /// Each copy halves a segment, so a row is copied twice on average, however long it waits.
-    pub fn tidy(&mut self, buffer: &mut Pool<Parked<RowRef>>) {
+    pub fn tidy(&mut self) {
         for id in self.touched.drain(..) {
             let segment = &mut self.segments[id];
             segment.touched_at = None;
@@ -186,35 +256,31 @@ impl Segments {
                 continue;
             }
             let is_waiting = |row: &u32| segment.slots[*row as usize] != GONE;
+            let waiting = || (0..segment.slots.len() as u32).filter(is_waiting).collect::<Vec<_>>();
             match segment.bytes {
-                None => {
-                    self.arrivals.retain(|(row, _)| is_waiting(row));
-                    segment.compact(by_depth(&self.arrivals), buffer);
-                }
+                None => segment.compact(by_depth(&waiting(), &self.depths), &mut self.rows),
                 Some(bytes) if bytes > SMALL_BYTES && segment.live * 2 <= segment.slots.len() => {
-                    segment.compact(
-                        (0..segment.slots.len() as u32).filter(is_waiting).collect(),
-                        buffer,
-                    );
+                    segment.compact(waiting(), &mut self.rows);
                 }
                 Some(_) => {}
             }
             self.bytes += segment.bytes.unwrap_or(0);
         }
-        if self.segments.is_empty() && self.segments.end() > 64 {
-            self.segments = Pool::default();
+        if self.segments.is_empty() {
+            self.taken.clear();
+            self.taken.shrink_if_sparse();
         }
     }
 }
 
 impl Segment {
-    fn compact(&mut self, rows: Vec<u32>, buffer: &mut Pool<Parked<RowRef>>) {
+    fn compact(&mut self, rows: Vec<u32>, buffer: &mut Pool<Row>) {
         let slots = rows.iter().map(|&row| self.slots[row as usize]).collect();
         // If Arrow cannot copy them, the rows are still right where they are, and are counted there.
         if let Ok(batch) = select::compact(&self.batch, rows) {
             (self.batch, self.slots) = (batch, slots);
             for (row, &slot) in (0..).zip(&self.slots) {
-                buffer[slot].record.row = row;
+                buffer[slot].row = row;
             }
         }
         self.bytes = Some(self.batch.get_array_memory_size());

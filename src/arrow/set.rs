@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use arrow_array::{ArrayRef, RecordBatch};
@@ -11,7 +12,7 @@ use futures::Stream;
 use super::key::Source;
 use super::row_key::RowKey;
 use super::{BatchKey, KeyError, encoding};
-use crate::table::{Access, Claim};
+use crate::table::{Access, HashedKey};
 use crate::{Forced, Holder, KeyState, LockSet, Metrics, Report};
 
 /// A [`LockSet`] for Arrow batches. Its key is a row of one or more fields, of any types that are
@@ -23,6 +24,9 @@ use crate::{Forced, Holder, KeyState, LockSet, Metrics, Report};
 pub struct BatchLockSet {
     pub(super) keys: LockSet<RowKey>,
     pub(super) schema: SchemaRef,
+    /// Whether a key has been bound with variables. A row's key can then change before its reply
+    /// comes, so a token alone names a detached hold.
+    pub(super) has_variables: Arc<AtomicBool>,
 }
 
 /// One key of a [`BatchLockSet`]. It prints, and serialises, as its fields' values.
@@ -50,9 +54,8 @@ impl BatchLockSet {
                 data_type: field.data_type().clone(),
             });
         }
-        let keys = LockSet::new(name);
-        keys.visit().defers_key_drops = false;
-        Ok(Self { keys, schema: key_schema })
+        let keys = LockSet::with_key_drops(name.into(), false);
+        Ok(Self { keys, schema: key_schema, has_variables: Arc::default() })
     }
 
     /// Takes the key from these columns of an input, in the order of the key's fields.
@@ -108,10 +111,9 @@ impl BatchLockSet {
         if let Some((field, _)) = self.null_fields(values).next() {
             return Err(KeyError::Null { field: field.to_owned() });
         }
-        let mut key = [Claim { key: RowKey::EMPTY, hash: 0, access: Access::Exclusive }];
+        let mut key = [HashedKey { key: RowKey::EMPTY, hash: 0, access: Access::Exclusive }];
         self.encode(values, &mut key, 1);
-        let [claim] = key;
-        Ok(self.show()(&claim.key))
+        Ok(self.show()(&key[0].key))
     }
 
     /// The fields of the key.

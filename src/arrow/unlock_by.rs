@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::pin::Pin;
+use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, ready};
 
 use arrow_array::cast::AsArray;
@@ -15,7 +16,7 @@ use futures::{Stream, TryStream};
 use super::key::column_index;
 use super::row_key::RowKey;
 use super::{BatchKey, KeyError, select};
-use crate::table::Claim;
+use crate::table::HashedKey;
 use crate::{Error, Reason};
 
 type Item<E> = Result<RecordBatch, Error<RecordBatch, E>>;
@@ -28,7 +29,7 @@ pub struct UnlockBatchesBy<S: TryStream> {
     key: BatchKey,
     token_column: Option<String>,
     is_strict: bool,
-    claims: Vec<Claim<RowKey>>,
+    keys: Vec<HashedKey<RowKey>>,
     outputs: VecDeque<Item<S::Error>>,
 }
 
@@ -49,7 +50,7 @@ impl<S: TryStream<Ok = RecordBatch>> UnlockBatchesBy<S> {
             key,
             token_column: None,
             is_strict: false,
-            claims: Vec::new(),
+            keys: Vec::new(),
             outputs: VecDeque::new(),
         }
     }
@@ -68,20 +69,26 @@ impl<S: TryStream<Ok = RecordBatch>> UnlockBatchesBy<S> {
         let rows = batch.num_rows();
         let (tokens, rejects) =
             match self.token_column.as_ref().map(|name| tokens(batch, name)).transpose() {
-                Ok(tokens) => (tokens, self.key.compute(batch, &mut self.claims)),
+                Ok(tokens) => (tokens, self.key.compute(batch, &mut self.keys)),
                 Err(error) => (None, vec![(BooleanBuffer::new_set(rows), error)]),
             };
         let keyed =
             rejects.iter().fold(BooleanBuffer::new_set(rows), |keyed, (rows, _)| &keyed & &!rows);
 
-        let mut table = self.key.set.keys.visit();
+        let by_token_alone = self.key.set.has_variables.load(Ordering::Relaxed);
+        let mut table = self.key.set.keys.table();
         let matched = BooleanBuffer::collect_bool(rows, |row| {
             keyed.value(row) && {
-                let Claim { key, hash, access } = &self.claims[row];
+                table.step();
+                let HashedKey { key, hash, access } = &self.keys[row];
                 // No hold has the token 0, so a null one matches nothing.
                 let token =
                     tokens.map(|tokens| if tokens.is_valid(row) { tokens.value(row) } else { 0 });
-                table.release_detached(&Claim { key, hash: *hash, access: *access }, token)
+                match token {
+                    Some(token) if by_token_alone => table.release_by_token(token),
+                    _ => table
+                        .release_detached(&HashedKey { key, hash: *hash, access: *access }, token),
+                }
             }
         });
         drop(table);

@@ -4,8 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use super::inbox::lock;
-use crate::Checkpoint;
-use crate::stream::share::{Share, ShareId};
+use crate::stream::progress::Partition;
 
 const NONE: i64 = -1;
 
@@ -13,8 +12,7 @@ const NONE: i64 = -1;
 pub(super) struct Assignment {
     pub topic: String,
     pub partition: i32,
-    pub share: Share,
-    is_revoked: AtomicBool,
+    pub progress: Partition,
     committed: AtomicI64,
     is_reported_stuck: AtomicBool,
     runs: Mutex<Vec<Run>>,
@@ -45,13 +43,10 @@ struct Delivered {
 
 impl Assignment {
     pub fn new(topic: &str, partition: i32) -> Arc<Self> {
-        static COUNT: AtomicU64 = AtomicU64::new(0);
-        let id = ShareId::MIN.saturating_add(COUNT.fetch_add(1, Ordering::Relaxed));
         Arc::new(Self {
             topic: topic.to_owned(),
             partition,
-            share: Share { id, checkpoint: Checkpoint::for_unique_positions() },
-            is_revoked: AtomicBool::new(false),
+            progress: Partition::with_unique_positions(),
             committed: AtomicI64::new(NONE),
             is_reported_stuck: AtomicBool::new(false),
             runs: Mutex::default(),
@@ -63,12 +58,8 @@ impl Assignment {
         self.partition == partition && self.topic == topic
     }
 
-    pub fn revoke(&self) {
-        self.is_revoked.store(true, Ordering::Release);
-    }
-
     pub fn is_revoked(&self) -> bool {
-        self.is_revoked.load(Ordering::Acquire)
+        self.progress.is_revoked()
     }
 
     /// Notes a delivery, and returns the record's position.
@@ -90,21 +81,10 @@ impl Assignment {
         position
     }
 
-    /// Counts a record as unfinished, and returns false if it must not be processed.
-    pub fn begin(&self, position: u64) -> bool {
-        // In this order, a rebalance either sees the record and waits for it, or is seen here.
-        self.share.checkpoint.begin(position);
-        let is_revoked = self.is_revoked();
-        if is_revoked {
-            self.share.checkpoint.abandon([position].into_iter());
-        }
-        !is_revoked
-    }
-
     /// The offset to commit, unless it has been committed: one past the finished prefix, or where
     /// the partition has since gone back to, if that is lower.
     pub fn uncommitted(&self) -> Option<i64> {
-        let finished = self.share.checkpoint.position();
+        let finished = self.progress.finished();
         let runs = lock(&self.runs);
         if finished.is_none() && runs.len() < 2 {
             return None;
@@ -125,7 +105,7 @@ impl Assignment {
     }
 
     pub fn stuck_at(&self) -> Option<i64> {
-        let position = self.share.checkpoint.abandoned().filter(|_| !self.is_revoked())?;
+        let position = self.progress.abandoned().filter(|_| !self.is_revoked())?;
         let runs = lock(&self.runs);
         runs.iter().rfind(|run| run.position <= position).map(|run| run.offset_at(position))
     }
@@ -150,16 +130,16 @@ mod tests {
     use super::*;
 
     /// Begins a record at each offset, and returns a way to finish the nth.
-    fn read(assignment: &Assignment, offsets: &[i64]) -> impl Fn(usize) {
-        let positions: Vec<_> = offsets.iter().map(|offset| assignment.deliver(*offset)).collect();
-        assert!(positions.iter().all(|position| assignment.begin(*position)));
-        move |nth| assignment.share.checkpoint.finish([positions[nth]].into_iter())
+    fn read(assignment: &Assignment, offsets: &[i64]) -> impl FnMut(usize) {
+        let begin = |offset: &i64| Some(assignment.progress.begin(assignment.deliver(*offset)));
+        let mut positions: Vec<_> = offsets.iter().map(begin).collect();
+        move |nth| positions[nth].take().unwrap().finish()
     }
 
     #[test]
     fn commits_pass_gaps_in_offsets_but_no_unfinished_record() {
         let assignment = Assignment::new("compacted", 0);
-        let finish = read(&assignment, &[10, 14, 20]);
+        let mut finish = read(&assignment, &[10, 14, 20]);
         finish(2);
         assert_eq!(assignment.uncommitted(), None);
         finish(0);
@@ -173,7 +153,7 @@ mod tests {
     #[test]
     fn commits_pass_no_unfinished_record_on_either_side_of_a_truncation() {
         let assignment = Assignment::new("truncated", 0);
-        let finish = read(&assignment, &[10, 11, 12, 13, 12, 13]);
+        let mut finish = read(&assignment, &[10, 11, 12, 13, 12, 13]);
         assignment.set_committed(99);
         for (nth, next) in [(5, 10), (0, 11), (1, 12), (2, 12), (3, 12), (4, 14)] {
             finish(nth);

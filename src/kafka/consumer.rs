@@ -10,9 +10,7 @@ use rdkafka::consumer::Consumer as _;
 use super::group::{Callbacks, Client, Member};
 use super::poller::Threads;
 use super::{ConsumerError, Message, Messages, Status, settings};
-use crate::stream::feed::Feed;
-use crate::stream::records::Keys;
-use crate::stream::{AllKeys, Cancelling, OneKey, Records};
+use crate::stream::{AllKeys, Cancelling, Keys, Records};
 use crate::{Key, Lock, LockSet};
 
 /// A Lock on a consumer's records. Follow it with `process` or `try_process`.
@@ -98,12 +96,12 @@ impl Consumer {
 
     /// Locks each record on the key that `key` gives it, as on [any stream](crate::LockStreamExt::lock_by).
     #[track_caller]
-    pub fn lock_by<K, F>(self, set: &LockSet<K>, key: F) -> ConsumerLock<K, OneKey<F>>
+    pub fn lock_by<K, F>(self, set: &LockSet<K>, key: F) -> ConsumerLock<K, F>
     where
         K: Key,
         F: FnMut(&Message) -> K,
     {
-        self.lock(set, OneKey(key))
+        self.lock(set, key)
     }
 
     /// Locks each record on all the keys that `keys` gives it, as on
@@ -120,11 +118,7 @@ impl Consumer {
 
     #[track_caller]
     fn lock<K: Key, F: Keys<Message, K>>(self, set: &LockSet<K>, keys: F) -> ConsumerLock<K, F> {
-        let member = self.threads.member.clone();
-        let mut records = Records::new(Messages::new(self.threads), set, keys);
-        records.gate().track();
-        member.inbox.set_bell(records.gate().bell());
-        Lock::new(records)
+        Lock::new(Records::new(Messages::new(self.threads), keys), set)
     }
 }
 

@@ -11,7 +11,7 @@ use rdkafka::{ClientContext, Offset, TopicPartitionList};
 
 use super::assignment::Assignment;
 use super::inbox::{Inbox, lock};
-use crate::stream::share::Recall;
+use crate::stream::progress::Partition;
 
 /// How long a rebalance waits, after the grace, for the Lock to be polled and cancel its sections.
 const TIME_TO_CANCEL: Duration = Duration::from_millis(500);
@@ -101,20 +101,21 @@ impl Member {
     }
 
     fn stop_work(&self, leaving: &[Arc<Assignment>], grace: Duration) {
-        leaving.iter().for_each(|assignment| assignment.revoke());
-        let shares = || leaving.iter().map(|assignment| &assignment.share);
+        let partitions = || leaving.iter().map(|assignment| &assignment.progress);
         let wait = |patience| {
             let start = Instant::now();
-            while !shares().all(|share| share.checkpoint.is_at_rest())
+            while !partitions().all(Partition::is_at_rest)
                 && !self.inbox.is_closed()
                 && start.elapsed() < patience
             {
                 std::thread::sleep(Duration::from_millis(2));
             }
         };
-        self.inbox.recall(shares().map(|share| Recall::Waiting(share.id)));
+        partitions().for_each(Partition::revoke);
+        self.inbox.announce_revocation();
         wait(grace);
-        self.inbox.recall(shares().map(|share| Recall::Running(share.id)));
+        partitions().for_each(Partition::cancel);
+        self.inbox.announce_revocation();
         wait(TIME_TO_CANCEL);
     }
 }

@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use super::ConsumerError;
 use super::message::Batch;
-use crate::stream::share::Recall;
 
 /// In the unit of [`Batch::weight`]: this many small records, or 4 MiB.
 const CAPACITY: usize = 16_384;
@@ -27,28 +26,27 @@ pub(super) enum Delivery {
 struct State {
     deliveries: VecDeque<Delivery>,
     weight: usize,
-    /// They do not queue behind records, since a full Lock reads none.
-    recalls: VecDeque<Recall>,
-    bell: Option<Waker>,
+    waker: Option<Waker>,
 }
 
 #[derive(Default)]
 pub(super) struct Inbox {
     state: Mutex<State>,
     room: Condvar,
-    has_recalls: AtomicBool,
+    /// This does not queue behind records, since a full Lock reads none.
+    has_revocations: AtomicBool,
     is_closed: AtomicBool,
 }
 
 impl Inbox {
-    pub fn set_bell(&self, bell: Waker) {
-        lock(&self.state).bell = Some(bell);
+    pub fn set_waker(&self, waker: Waker) {
+        lock(&self.state).waker = Some(waker);
     }
 
-    fn ring(state: MutexGuard<'_, State>) {
-        let bell = state.bell.clone();
+    fn wake(state: MutexGuard<'_, State>) {
+        let waker = state.waker.clone();
         drop(state);
-        bell.into_iter().for_each(Waker::wake);
+        waker.into_iter().for_each(Waker::wake);
     }
 
     pub fn send(&self, delivery: Delivery) {
@@ -65,11 +63,11 @@ impl Inbox {
         }
         state.deliveries.push_back(delivery);
         if state.deliveries.len() == 1 {
-            Self::ring(state);
+            Self::wake(state);
         }
     }
 
-    /// After `None`, the bell rings when there is more.
+    /// After `None`, the Lock is woken when there is more.
     pub fn receive(&self) -> Option<Delivery> {
         let mut state = lock(&self.state);
         let delivery = state.deliveries.pop_front()?;
@@ -84,8 +82,8 @@ impl Inbox {
         Some(delivery)
     }
 
-    /// Also drops the records of revoked assignments.
-    pub fn recall(&self, recalls: impl Iterator<Item = Recall>) {
+    /// Drops the records of revoked assignments, and tells the Lock to do likewise.
+    pub fn announce_revocation(&self) {
         let mut state = lock(&self.state);
         let State { deliveries, weight, .. } = &mut *state;
         deliveries.retain(|delivery| match delivery {
@@ -95,19 +93,14 @@ impl Inbox {
             }
             _ => true,
         });
-        state.recalls.extend(recalls);
-        self.has_recalls.store(true, Ordering::Release);
-        Self::ring(state);
+        self.has_revocations.store(true, Ordering::Release);
+        Self::wake(state);
     }
 
     #[inline]
-    pub fn next_recall(&self) -> Option<Recall> {
-        if !self.has_recalls.load(Ordering::Acquire) {
-            return None;
-        }
-        let mut state = lock(&self.state);
-        self.has_recalls.store(state.recalls.len() > 1, Ordering::Release);
-        state.recalls.pop_front()
+    pub fn take_revocations(&self) -> bool {
+        self.has_revocations.load(Ordering::Acquire)
+            && self.has_revocations.swap(false, Ordering::AcqRel)
     }
 
     /// Says whether there is room, or the reader has gone, within `patience`.

@@ -1,6 +1,7 @@
 //! A consumer as the input of a Lock.
 
-use std::task::{Context, Poll};
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
 
 use rdkafka::error::RDKafkaErrorCode as Code;
 
@@ -8,11 +9,9 @@ use super::inbox::Delivery;
 use super::message::Batch;
 use super::poller::Threads;
 use super::{ConsumerError, Message};
-use crate::Process;
-use crate::stream::Cancelling;
-use crate::stream::records::{Input, TypedFeed};
-use crate::stream::section::Section;
-use crate::stream::share::{Recall, Share};
+use crate::set::Key;
+use crate::stream::progress::Partition;
+use crate::stream::{Cancelling, Input, Keep, Keys, Process, Records, Section, Unit};
 
 /// The input of a [`ConsumerLock`](super::ConsumerLock). It appears in types, and is rarely named.
 pub struct Messages {
@@ -30,14 +29,16 @@ impl Messages {
 impl Input for Messages {
     type Record = Message;
     type Error = ConsumerError;
-    const HAS_SHARES: bool = true;
 
-    /// The inbox wakes the task through the Lock's bell.
+    /// The inbox wakes the task through the waker that `connect` was given.
     #[inline]
-    fn poll_record(&mut self, _: &mut Context<'_>) -> Poll<Option<Result<Message, ConsumerError>>> {
+    fn poll_record(
+        mut self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+    ) -> Poll<Option<Result<Message, ConsumerError>>> {
         while !self.has_ended {
             if let Some(message) = self.batch.as_mut().and_then(Batch::pop)
-                && message.assignment().begin(message.position())
+                && !message.is_revoked()
             {
                 return Poll::Ready(Some(Ok(message)));
             }
@@ -54,18 +55,30 @@ impl Input for Messages {
         Poll::Ready(None)
     }
 
-    #[inline]
-    fn place_of(message: &Message) -> Option<(&Share, u64)> {
-        Some((&message.assignment().share, message.position()))
+    fn connect(&self, waker: &Waker) -> bool {
+        self.threads.member.inbox.set_waker(waker.clone());
+        true
     }
 
     #[inline]
-    fn next_recall(&mut self) -> Option<Recall> {
-        self.threads.member.inbox.next_recall()
+    fn partition_of(message: &Message) -> Option<(&Partition, u64)> {
+        Some((&message.assignment().progress, message.position()))
+    }
+
+    #[inline]
+    fn take_revocations(&self) -> bool {
+        self.threads.member.inbox.take_revocations()
     }
 }
 
-impl<F: TypedFeed<Input = Messages, Work: Clone>, S: Section<F::Work>> Process<F, Cancelling, S> {
+impl<K, F, U, S> Process<Records<Messages, K, F, U>, S, Cancelling>
+where
+    K: Key,
+    F: Keys<Message, K>,
+    U: Unit,
+    S: Section<U::Of<Message>>,
+    Cancelling: Keep<U::Of<Message>>,
+{
     /// Cancels what is unfinished, commits what has finished, and leaves the consumer group.
     ///
     /// Dropping the stream does the same, but blocks its thread for up to 5 seconds and cannot
@@ -79,7 +92,7 @@ impl<F: TypedFeed<Input = Messages, Work: Clone>, S: Section<F::Work>> Process<F
     ///
     /// Once it has been polled, the consumer goes on closing without it.
     pub async fn close(mut self) -> Result<(), ConsumerError> {
-        let outcome = self.feed.input().threads.outcome();
+        let outcome = self.intake().buffer.input.threads.outcome();
         drop(self);
         let Some(outcome) = outcome else { return Ok(()) };
         outcome.await.unwrap_or(Err(ConsumerError::Fatal(Code::Fail)))

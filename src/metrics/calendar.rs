@@ -1,4 +1,4 @@
-//! Dates the table's moments, so that no hold has to read the clock or store a time.
+//! Dates the table's serials, so that no hold has to read the clock or store a time.
 
 use crate::table::Nanos;
 
@@ -7,7 +7,7 @@ const RESOLUTION: Nanos = 1_000_000;
 const PRECISION: Nanos = 64;
 const MIN_MARKS: usize = 128;
 
-/// Every moment below `before` had happened by `at`.
+/// Every serial below `before` had happened by `at`.
 #[derive(Clone, Copy)]
 struct Mark {
     before: u64,
@@ -41,9 +41,9 @@ impl Calendar {
         }
     }
 
-    /// How long ago `moment` was, at least.
-    pub fn age(&self, moment: u64, now: Nanos) -> Nanos {
-        let first_after = self.marks.partition_point(|mark| mark.before <= moment);
+    /// How long ago `serial` was, at least.
+    pub fn age(&self, serial: u64, now: Nanos) -> Nanos {
+        let first_after = self.marks.partition_point(|mark| mark.before <= serial);
         self.marks.get(first_after).map_or(0, |mark| now.saturating_sub(mark.at))
     }
 }
@@ -57,11 +57,11 @@ mod tests {
         let mut calendar = Calendar::default();
         let step = 3 * RESOLUTION;
         let count = 200_000;
-        for moment in 0..count {
-            calendar.mark(moment + 1, moment * step);
+        for serial in 0..count {
+            calendar.mark(serial + 1, serial * step);
         }
-        for moment in (0..count).step_by(97) {
-            let (told, real) = (calendar.age(moment, count * step), (count - moment) * step);
+        for serial in (0..count).step_by(97) {
+            let (told, real) = (calendar.age(serial, count * step), (count - serial) * step);
             assert!(told <= real && told >= real - real / 50, "{told} for {real}");
         }
         assert!(calendar.marks.len() < 1500, "{}", calendar.marks.len());

@@ -2,8 +2,7 @@
 
 use std::fmt::{self, Debug, Display, Formatter};
 
-use super::{Metrics, Report, Verdict};
-use crate::table::Place;
+use super::{Metrics, Place, Report, Verdict};
 
 impl Display for Metrics {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {

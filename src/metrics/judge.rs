@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use super::trend::{Change, Trend, WINDOWS};
-use super::{Holder, Queue, Verdict};
-use crate::table::Stop;
+use super::{Holder, Queue, Stop, Verdict};
 
 /// Below this share of its limit, a buffer that grows may only be taking a burst.
 const BURST_FILL: f64 = 0.25;

@@ -6,8 +6,11 @@ mod display;
 mod export;
 mod history;
 mod judge;
+mod pace;
+mod place;
 mod report;
 mod snapshot;
+mod status;
 mod survey;
 mod timings;
 mod trend;
@@ -15,8 +18,11 @@ mod trend;
 use std::time::Duration;
 
 pub(crate) use history::History;
+pub(crate) use pace::Pace;
+pub use place::Place;
 pub use report::{Holder, KeyState, Percentiles, Queue, Report, Verdict};
 pub use snapshot::Metrics;
+pub(crate) use status::{Bytes, LockStatus, Stop};
 pub(crate) use survey::{Survey, slices};
 
 use crate::table::Nanos;

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use super::Metrics;
-use crate::table::Place;
+use super::{Metrics, Place};
 
 /// Whether a set, or one Lock on it, is keeping up, with the evidence.
 ///

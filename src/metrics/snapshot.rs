@@ -1,6 +1,6 @@
 //! The counters, as users see them.
 
-use crate::table::{Meter, Table};
+use crate::table::Counters;
 
 /// The counters of a set, or of one Lock on it, at one instant.
 ///
@@ -43,41 +43,25 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    pub(crate) fn of_set<K>(table: &Table<K>) -> Self {
-        let mut metrics = Self {
-            held: table.held.now,
-            waiting: table.waiting.now,
-            peak_held: table.held.peak,
-            peak_waiting: table.waiting.peak,
-            keys: table.keys() as u64,
-            late: table.late,
-            unmatched: table.unmatched,
-            ..Self::default()
-        };
-        table.meters().iter().for_each(|meter| metrics.add_totals(meter));
-        metrics
-    }
-
-    pub(crate) fn of_lock(meter: &Meter) -> Self {
-        let mut metrics = Self {
-            held: meter.held.now,
-            waiting: meter.waiting.now,
-            peak_held: meter.held.peak,
-            peak_waiting: meter.waiting.peak,
-            ..Self::default()
-        };
-        metrics.add_totals(meter);
-        metrics
-    }
-
-    fn add_totals(&mut self, meter: &Meter) {
-        self.buffered_bytes += meter.buffered_bytes as u64;
-        self.received += meter.totals.received;
-        self.granted += meter.totals.granted;
-        self.released += meter.totals.released;
-        self.refused += meter.totals.refused;
-        self.cancelled += meter.totals.cancelled;
-        self.expired += meter.totals.expired;
-        self.forced += meter.totals.forced;
+    pub(crate) fn new(counters: &Counters) -> Self {
+        let Counters { received, waiting, held, refused, cancelled, .. } = *counters;
+        let granted = received - waiting.now - refused - cancelled;
+        Self {
+            held: held.now,
+            waiting: waiting.now,
+            peak_held: held.peak,
+            peak_waiting: waiting.peak,
+            keys: 0,
+            buffered_bytes: 0,
+            received,
+            granted,
+            released: granted - held.now,
+            refused,
+            cancelled,
+            expired: counters.expired,
+            forced: counters.forced,
+            late: counters.late,
+            unmatched: counters.unmatched,
+        }
     }
 }

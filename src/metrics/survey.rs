@@ -1,20 +1,24 @@
 //! Builds a report in short steps, so that the set's mutex is never held for long.
 
+use std::ops::Bound::{self, Excluded, Unbounded};
 use std::ops::Range;
 use std::time::Duration;
+
+use ahash::AHashMap;
 
 use super::judge::{self, Evidence, Fullness, Unlocks};
 use super::timings::LockTimes;
 use super::trend::{Series, Trend};
-use super::{History, Holder, Metrics, Queue, Report, Verdict};
-use crate::table::{HoldView, Nanos, Place, Port, PortId, Role, Table};
+use super::{History, Holder, LockStatus, Metrics, Place, Queue, Report, Verdict};
+use crate::table::{ClientId, HoldView, KeyId, Nanos, State, Table};
 
-const SLOTS_PER_STEP: usize = 2048;
+const IDS_PER_STEP: usize = 2048;
+const NAMES_PER_STEP: usize = 8;
 const LISTED: usize = 5;
 
-/// Cuts all possible slots into ranges that each take some tens of microseconds to scan.
+/// Cuts all possible ids into ranges that each take some tens of microseconds to scan.
 pub(crate) fn slices() -> impl Iterator<Item = Range<usize>> {
-    (0..).step_by(SLOTS_PER_STEP).map(|start| start..start + SLOTS_PER_STEP)
+    (0..).step_by(IDS_PER_STEP).map(|start| start..start + IDS_PER_STEP)
 }
 
 /// The `N` items of highest rank, no two with one id. An item is described only if it is still
@@ -64,7 +68,7 @@ impl<F, D, const N: usize> Top<F, D, N> {
 
 /// What the scan has found for one Lock name.
 struct Findings<D> {
-    deepest: Top<(u32, u32), Queue<D>, LISTED>,
+    deepest: Top<(KeyId, u32), Queue<D>, LISTED>,
     oldest: Top<HoldView, Holder<D>, LISTED>,
     blocker: Top<HoldView, (Holder<D>, Duration), 1>,
     fullness: Fullness,
@@ -111,7 +115,10 @@ impl Reading {
 }
 
 pub(crate) struct Survey<D> {
-    next_slot: usize,
+    next_id: usize,
+    /// The grants of each client that are still in its buffer.
+    unstarted: AHashMap<ClientId, usize>,
+    last_lock: Bound<ClientId>,
     findings: Vec<Findings<D>>,
     locks: Vec<Reading>,
     set: Option<Reading>,
@@ -122,7 +129,9 @@ pub(crate) struct Survey<D> {
 impl<D: Clone> Survey<D> {
     pub fn new() -> Self {
         Self {
-            next_slot: 0,
+            next_id: 0,
+            unstarted: AHashMap::new(),
+            last_lock: Unbounded,
             findings: Vec::new(),
             locks: Vec::new(),
             set: None,
@@ -132,94 +141,102 @@ impl<D: Clone> Survey<D> {
     }
 
     /// Does the next piece of the work, and says whether that was the last. `is_runnable` tells
-    /// whether a port's operator has something to do and is waiting only to be polled.
+    /// whether a client is a `process` and, if so, whether it is waiting only to be polled.
     pub fn step<K>(
         &mut self,
         name: &str,
         table: &Table<K>,
-        history: &History,
+        history: &mut History,
         show: impl Fn(&K) -> D,
-        is_runnable: impl Fn(PortId) -> bool,
+        is_runnable: impl Fn(ClientId) -> Option<bool>,
     ) -> bool {
-        self.findings.resize_with(table.meters().len(), || Findings {
+        self.findings.resize_with(history.names.len(), || Findings {
             deepest: Top::new(),
             oldest: Top::new(),
             blocker: Top::new(),
             fullness: Fullness::default(),
         });
-        if self.next_slot < table.slots() {
-            self.scan(table, self.next_slot..self.next_slot + SLOTS_PER_STEP);
-            self.next_slot += SLOTS_PER_STEP;
-            self.describe(table, history, show, is_runnable);
-        } else if let Some(meter) = table.meters().get(self.locks.len()) {
-            let (series, times) =
-                (&history.locks[self.locks.len()], history.timings.of_lock(self.locks.len()));
-            self.locks.push(Reading::new(
-                &meter.name,
-                Metrics::of_lock(meter),
-                series,
-                history.window,
-                times,
-            ));
-        } else {
-            let times = LockTimes::default();
-            self.set = Some(Reading::new(
-                name,
-                Metrics::of_set(table),
-                &history.set,
-                history.window,
-                times,
-            ));
+        if self.next_id < table.end() {
+            let touched = self.scan(table, self.next_id..self.next_id + IDS_PER_STEP);
+            self.next_id += IDS_PER_STEP;
+            self.describe(&touched, table, history, show, is_runnable);
+            return false;
+        }
+        let mut open_locks = history.open_locks.range((self.last_lock, Unbounded)).peekable();
+        if open_locks.peek().is_some() {
+            for (&client, status) in open_locks.take(IDS_PER_STEP) {
+                let findings = &mut self.findings[status.meter.index()];
+                let unstarted = self.unstarted.remove(&client).unwrap_or(0);
+                let buffered = table.held_and_waiting(client).1 + unstarted;
+                findings.fullness = findings.fullness.or_fuller(fullness(status, buffered));
+                self.last_lock = Excluded(client);
+            }
+            return false;
+        }
+        for index in (self.locks.len()..history.names.len()).take(NAMES_PER_STEP) {
+            history.observe_name(table, index);
+            let ((name, counters), record) = (&table.meters()[index], &history.names[index]);
+            let buffered_bytes = record.statuses.buffered_bytes as u64;
+            let metrics = Metrics { buffered_bytes, ..Metrics::new(counters) };
+            let times = history.timings.of_lock(index);
+            self.locks.push(Reading::new(name, metrics, &record.series, history.window, times));
+        }
+        if self.locks.len() == history.names.len() {
+            let (metrics, times) = (history.metrics(table), LockTimes::default());
+            self.set =
+                Some(Reading::new(name, metrics, &history.set.series, history.window, times));
             self.stall_after = Duration::from_nanos(history.stall_after);
             self.unmatched_run = history.unmatched_run;
         }
         self.set.is_some()
     }
 
-    fn scan<K>(&mut self, table: &Table<K>, slots: Range<usize>) {
-        for (meter, entry, depth) in table.waiters_in(slots.clone()) {
-            self.findings[meter.index()].deepest.offer(depth.into(), entry.into(), (entry, depth));
+    /// Returns the names that it found anything of.
+    fn scan<K>(&mut self, table: &Table<K>, ids: Range<usize>) -> Vec<usize> {
+        let mut names = Vec::new();
+        for (meter, key, depth) in table.waiters_in(ids.clone()) {
+            self.findings[meter.index()].deepest.offer(depth.into(), key.into(), (key, depth));
+            names.push(meter.index());
         }
-        for hold in table.holds_in(slots.clone()) {
-            let findings = &mut self.findings[hold.meter.index()];
-            findings.oldest.offer(!hold.id.token, hold.id.token, hold);
+        for hold in table.holds_in(ids) {
+            let (findings, serial) = (&mut self.findings[hold.meter.index()], hold.id.serial());
+            findings.oldest.offer(!serial, serial, hold);
             if let Some(since) = hold.blocking_since {
-                findings.blocker.offer(!since, hold.id.token, hold);
+                findings.blocker.offer(!since, serial, hold);
             }
+            if hold.is_lead && matches!(hold.state, State::Granted | State::Deferred) {
+                *self.unstarted.entry(hold.client).or_default() += 1;
+            }
+            names.push(hold.meter.index());
         }
-        for port in
-            table.ports_in(slots).filter(|port| port.is_open() && port.terms.role != Role::Guard)
-        {
-            let (fullest, this) = (&mut self.findings[port.meter.index()].fullness, fullness(port));
-            *fullest = fullest.or_fuller(this);
-        }
+        names.dedup();
+        names
     }
 
     fn describe<K>(
         &mut self,
+        names: &[usize],
         table: &Table<K>,
         history: &History,
         show: impl Fn(&K) -> D,
-        is_runnable: impl Fn(PortId) -> bool,
+        is_runnable: impl Fn(ClientId) -> Option<bool>,
     ) {
-        let age = |moment| history.age(moment, table.now());
+        let age = |serial| history.age(serial, table.now());
+        let is_old = |serial| age(serial) >= history.stall_after / 2;
         let holder = |hold: &HoldView| {
-            let port = table.port(hold.port);
-            let is_unpolled = match (port.terms.role, hold.place) {
-                (Role::Section { .. }, Place::Granted | Place::Running | Place::BackingOff) => {
-                    is_runnable(hold.port)
-                        && age(port.last_visit.saturating_sub(1)) >= history.stall_after / 2
+            let holder = history.holder(table, hold, &show);
+            let is_unpolled = match (is_runnable(hold.client), holder.place) {
+                (Some(is_runnable), Place::Granted | Place::Running | Place::BackingOff) => {
+                    is_runnable && is_old(table.last_seen(hold.client))
                 }
-                (_, place) => {
-                    place == Place::Granted && age(hold.id.token) >= history.stall_after / 2
-                }
+                (_, place) => place == Place::Granted && is_old(hold.id.serial()),
             };
-            let place = if is_unpolled { Place::Unpolled } else { hold.place };
-            Holder { place, ..history.holder(table, hold, &show) }
+            Holder { place: if is_unpolled { Place::Unpolled } else { holder.place }, ..holder }
         };
-        for findings in &mut self.findings {
-            findings.deepest.describe(|&(entry, depth)| Queue {
-                key: show(table.key(entry)),
+        for &name in names {
+            let findings = &mut self.findings[name];
+            findings.deepest.describe(|&(key, depth)| Queue {
+                key: show(table.key(key)),
                 waiting: depth.into(),
             });
             findings.oldest.describe(holder);
@@ -290,14 +307,12 @@ impl<D: Clone> Survey<D> {
     }
 }
 
-fn fullness(port: &Port) -> Fullness {
-    let buffered = port.buffered() as f64;
-    let of_bytes =
-        if port.bytes.limit > 0 { port.bytes.used as f64 / port.bytes.limit as f64 } else { 0.0 };
-    let of_records = if port.terms.max_waiting < usize::MAX {
-        buffered / port.terms.max_waiting as f64
-    } else {
-        0.0
+fn fullness(status: &LockStatus, buffered: usize) -> Fullness {
+    let share = |used: usize, limit| match limit {
+        0 | usize::MAX => 0.0,
+        limit => used as f64 / limit as f64,
     };
-    Fullness { fill: of_records.max(of_bytes), buffered, stop: port.stop }
+    let fill =
+        share(buffered, status.max_waiting).max(share(status.bytes.used, status.bytes.limit));
+    Fullness { fill, buffered: buffered as f64, stop: status.stop }
 }

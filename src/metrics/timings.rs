@@ -1,8 +1,8 @@
 //! Wait and hold times, from the records that the table samples.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ahash::AHashMap;
 use hdrhistogram::Histogram;
 
 use super::Percentiles;
@@ -20,9 +20,9 @@ impl Times {
             .get_or_insert_with(|| Histogram::new(SIGNIFICANT_DIGITS).expect("a valid precision"))
     }
 
-    fn record(&mut self, time: Nanos, weight: u64) {
+    fn record(&mut self, time: Nanos, weight: u32) {
         // A histogram that resizes itself takes any value that a `Nanos` can give.
-        let _ = self.current().record_n(time / 1_000, weight.try_into().unwrap_or(u32::MAX));
+        let _ = self.current().record_n(time / 1_000, weight);
     }
 
     fn rotate(&mut self) {
@@ -57,37 +57,38 @@ pub(super) struct LockTimes {
 #[derive(Clone, Copy)]
 struct Timed {
     meter: MeterId,
-    weight: u64,
+    weight: u32,
     since: Nanos,
 }
 
 #[derive(Default)]
 pub(super) struct Timings {
     locks: Vec<LockTimes>,
-    waiting: AHashMap<WaiterId, Timed>,
-    holding: AHashMap<u64, Timed>,
+    waiting: BTreeMap<WaiterId, Timed>,
+    holding: BTreeMap<u64, Timed>,
     /// The record that the next step is about.
-    in_hand: Option<Timed>,
+    current: Option<Timed>,
 }
 
 impl Timings {
     pub fn observe(&mut self, sample: Sample, now: Nanos) {
         match sample {
             Sample::Arrived { meter, weight } => {
-                self.in_hand = Some(Timed { meter, weight, since: now })
+                let weight = weight.try_into().unwrap_or(u32::MAX);
+                self.current = Some(Timed { meter, weight, since: now })
             }
             Sample::Queued(waiter) => {
-                self.waiting.extend(self.in_hand.take().map(|timed| (waiter, timed)))
+                self.waiting.extend(self.current.take().map(|timed| (waiter, timed)))
             }
-            Sample::Dequeued(waiter) => self.in_hand = self.waiting.remove(&waiter),
-            Sample::Granted { token } => {
-                if let Some(timed) = self.in_hand.take() {
+            Sample::Dequeued(waiter) => self.current = self.waiting.remove(&waiter),
+            Sample::Granted { serial } => {
+                if let Some(timed) = self.current.take() {
                     self.lock(timed.meter).wait.record(now - timed.since, timed.weight);
-                    self.holding.insert(token, Timed { since: now, ..timed });
+                    self.holding.insert(serial, Timed { since: now, ..timed });
                 }
             }
-            Sample::Released { token } => {
-                if let Some(timed) = self.holding.remove(&token) {
+            Sample::Released { serial } => {
+                if let Some(timed) = self.holding.remove(&serial) {
                     self.lock(timed.meter).hold.record(now - timed.since, timed.weight);
                 }
             }
@@ -100,12 +101,6 @@ impl Timings {
             lock.wait.rotate();
             lock.hold.rotate();
         }
-    }
-
-    /// Gives back the room that samples in flight needed.
-    pub fn trim(&mut self) {
-        self.waiting.shrink_to_fit();
-        self.holding.shrink_to_fit();
     }
 
     pub fn of_lock(&self, meter: usize) -> LockTimes {

@@ -77,7 +77,7 @@ pub(super) struct Series {
     /// The last reading in each step that had one.
     points: VecDeque<Point>,
     last_step_ends_at: Nanos,
-    is_stopped: bool,
+    pub is_stopped: bool,
     pub stopped_for: Nanos,
 }
 

@@ -1,54 +1,98 @@
-//! The set's clock, and the task that ends leases and waits on time.
+//! The set's clock, and sleeps that work on any executor.
+//!
+//! Time is the system's, and timers run on a thread of the crate's own, so they need nothing of the
+//! caller's runtime and outlive it. The exception is a Tokio runtime whose clock has been paused, as
+//! in a test: its time and its timers are used for as long as calls come from it.
 
-use std::future::poll_fn;
-use std::sync::{Arc, LazyLock, OnceLock, Weak};
-use std::task::Poll;
+use std::pin::{Pin, pin};
+use std::sync::LazyLock;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use tokio::runtime::{Builder, Handle, Id};
-use tokio::time::{Instant, Sleep};
+use tokio::time::Instant;
 
-use super::signal::{Listener, Signal};
-use super::{LockSet, Shared};
 use crate::metrics::nanos;
 use crate::table::Nanos;
 
-/// Tokio refuses a deadline that is too far off, so a timer sleeps this long at most.
-const LONGEST_SLEEP: Duration = Duration::from_secs(365 * 24 * 3600);
+/// Far enough to mean never, and near enough for the clock's arithmetic.
+const LONGEST_SLEEP: Duration = Duration::from_secs(30 * 365 * 24 * 3600);
 
-/// Tokio's clock, so that it stops and jumps with a paused runtime's.
+/// Whether the calling thread's Tokio clock differs from the system's.
+fn is_virtual() -> bool {
+    let (before, tokio) = (std::time::Instant::now(), Instant::now().into_std());
+    tokio < before || tokio > std::time::Instant::now()
+}
+
+/// The time since the set was made. It never jumps when the set moves between runtimes.
 pub(super) struct Clock {
-    origin: Instant,
-    /// Lends its clock to threads outside any runtime, such as the watchdog.
-    first_runtime: OnceLock<Handle>,
+    /// The runtime of the last caller, if it had one.
+    runtime: Option<Handle>,
+    /// A reading of that runtime's clock, and the set's time then.
+    origin: (Instant, Nanos),
 }
 
 impl Clock {
     pub fn new() -> Self {
-        Self { origin: Instant::now(), first_runtime: OnceLock::new() }
+        Self { runtime: Handle::try_current().ok(), origin: (Instant::now(), 0) }
     }
 
-    pub fn now(&self) -> Nanos {
-        let _entered = match Handle::try_current() {
-            Ok(runtime) => {
-                self.first_runtime.get_or_init(|| runtime);
-                None
-            }
-            Err(error) => {
-                self.first_runtime.get().filter(|_| error.is_missing_context()).map(Handle::enter)
-            }
-        };
-        nanos(Instant::now().saturating_duration_since(self.origin))
+    /// The time by the caller's clock, and whether that is another clock than the last caller's.
+    #[inline]
+    pub fn read(&mut self) -> (Nanos, bool) {
+        let caller = Handle::try_current().ok();
+        let is_same = caller.as_ref().map(Handle::id) == self.runtime.as_ref().map(Handle::id);
+        let has_changed = !is_same && self.follow(caller);
+        (self.since_origin(Instant::now()), has_changed)
+    }
+
+    /// The time by the last caller's clock, for the crate's own threads and tasks.
+    pub fn read_in_background(&self) -> Nanos {
+        self.since_origin(on_clock_of(&self.runtime, Instant::now).unwrap_or_else(system_now))
+    }
+
+    /// Goes over to the clock of `runtime`, and says whether that is another clock.
+    #[cold]
+    pub fn follow(&mut self, runtime: Option<Handle>) -> bool {
+        let has_changed = self.virtual_runtime().is_some()
+            || on_clock_of(&runtime, is_virtual).is_some_and(|is_virtual| is_virtual);
+        if has_changed {
+            let now = on_clock_of(&runtime, Instant::now).unwrap_or_else(system_now);
+            self.origin = (now, self.read_in_background());
+        }
+        self.runtime = runtime;
+        has_changed
+    }
+
+    fn virtual_runtime(&self) -> Option<&Handle> {
+        self.runtime.as_ref().filter(|_| on_clock_of(&self.runtime, is_virtual) == Some(true))
+    }
+
+    /// The runtime whose timers go by this clock.
+    pub fn timer_runtime(&self) -> Handle {
+        self.virtual_runtime().unwrap_or_else(|| own_runtime()).clone()
+    }
+
+    fn since_origin(&self, now: Instant) -> Nanos {
+        self.origin.1.saturating_add(nanos(now.saturating_duration_since(self.origin.0)))
     }
 }
 
-/// The caller's runtime or, on another executor or a plain thread, one of the crate's own.
-fn timer_runtime() -> Handle {
+fn system_now() -> Instant {
+    std::time::Instant::now().into()
+}
+
+fn on_clock_of<T>(runtime: &Option<Handle>, read: impl FnOnce() -> T) -> Option<T> {
+    // A thread whose locals are being destroyed cannot enter a runtime.
+    let is_exiting = Handle::try_current().is_err_and(|error| error.is_thread_local_destroyed());
+    let _entered = runtime.as_ref().filter(|_| !is_exiting)?.enter();
+    Some(read())
+}
+
+fn own_runtime() -> &'static Handle {
     static OWN: LazyLock<Handle> = LazyLock::new(|| {
-        let runtime = Builder::new_current_thread()
-            .enable_time()
-            .build()
-            .expect("a runtime without I/O builds");
+        let runtime = Builder::new_current_thread().enable_time().build();
+        let runtime = runtime.expect("a runtime without I/O builds");
         let handle = runtime.handle().clone();
         std::thread::Builder::new()
             .name("lockset-timer".into())
@@ -56,78 +100,37 @@ fn timer_runtime() -> Handle {
             .expect("the timer thread starts");
         handle
     });
-    Handle::try_current().unwrap_or_else(|_| OWN.clone())
+    &OWN
 }
 
-/// A sleep that works on any executor.
-pub(crate) fn sleep(duration: Duration) -> std::pin::Pin<Box<Sleep>> {
-    let runtime = timer_runtime();
+/// The future from [`sleep`].
+pub(crate) struct Sleep {
+    runtime: Id,
+    timer: Pin<Box<tokio::time::Sleep>>,
+    /// The time that was left when it was last polled.
+    left: Duration,
+}
+
+/// A sleep that works on any executor, and goes on if it is moved to another.
+pub(crate) fn sleep(duration: Duration) -> Sleep {
+    let runtime = Clock::new().timer_runtime();
     let _entered = runtime.enter();
-    Box::pin(tokio::time::sleep(duration))
+    let left = duration.min(LONGEST_SLEEP);
+    Sleep { runtime: runtime.id(), timer: Box::pin(tokio::time::sleep(left)), left }
 }
 
-/// The timer tasks of a set: one in each runtime that has asked for a deadline.
-#[derive(Default)]
-pub(super) struct Timers(pub Vec<(Id, Arc<Signal>)>);
+impl Future for Sleep {
+    type Output = ();
 
-impl Drop for Timers {
-    fn drop(&mut self) {
-        self.0.iter().for_each(|(_, signal)| signal.raise(super::MAIL));
-    }
-}
-
-impl<K: Send + 'static> LockSet<K> {
-    /// Makes sure that deadlines pass on time even if nobody uses the set.
-    pub(crate) fn start_timer(&self) {
-        let runtime = timer_runtime();
-        let id = runtime.id();
-        if self.visit().state().timers.0.iter().any(|(running, _)| *running == id) {
-            return;
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        if Clock::new().timer_runtime().id() != self.runtime {
+            *self = sleep(self.left);
         }
-        // Made here so that a runtime without a timer panics in the caller, not in a lost task.
-        let sleep = sleep(LONGEST_SLEEP);
-        let listener = Listener::default();
-        self.visit().state().timers.0.push((id, listener.signal.clone()));
-        let mut timer = Timer { set: Arc::downgrade(&self.shared), listener, sleep };
-        runtime.spawn(poll_fn(move |cx| timer.poll(cx)));
-    }
-}
-
-struct Timer<K> {
-    set: Weak<Shared<K>>,
-    listener: Listener,
-    sleep: std::pin::Pin<Box<Sleep>>,
-}
-
-impl<K> Timer<K> {
-    fn poll(&mut self, cx: &mut std::task::Context<'_>) -> Poll<()> {
-        loop {
-            self.listener.take();
-            let Some(set) = self.set.upgrade() else { return Poll::Ready(()) };
-            let mut table = set.visit_now();
-            let left =
-                table.set_alarm().map(|at| Duration::from_nanos(at.saturating_sub(table.now())));
-            drop(table);
-            // With no deadline there is no sleep either, which a paused clock would jump to.
-            let is_due = left.is_some_and(|left| {
-                self.sleep.as_mut().reset(Instant::now() + left.min(LONGEST_SLEEP));
-                self.sleep.as_mut().poll(cx).is_ready()
-            });
-            if !is_due && self.listener.sleep(cx.waker()) {
-                return Poll::Pending;
-            }
+        self.left = self.timer.deadline().saturating_duration_since(Instant::now());
+        if self.left.is_zero() {
+            return Poll::Ready(());
         }
-    }
-}
-
-impl<K> Drop for Timer<K> {
-    fn drop(&mut self) {
-        if let Some(set) = self.set.upgrade() {
-            set.visit()
-                .state()
-                .timers
-                .0
-                .retain(|(_, signal)| !Arc::ptr_eq(signal, &self.listener.signal));
-        }
+        // A deadline has to pass even if other work has spent the task's budget.
+        pin!(tokio::task::unconstrained(&mut self.timer)).poll(cx)
     }
 }

@@ -7,7 +7,7 @@ use futures::{Stream, StreamExt};
 use tokio::time::MissedTickBehavior;
 use tokio_stream::wrappers::IntervalStream;
 
-use super::{Key, LockSet, Shared};
+use super::{Key, LockSet, TableAccess};
 use crate::metrics::{Holder, KeyState, Report, Survey, slices};
 use crate::table::Forced;
 
@@ -77,8 +77,8 @@ impl<K: Key> LockSet<K> {
     /// assert!(stuck.is_lost());
     /// ```
     pub fn force_release(&self, key: &K, token: Option<u64>) -> Forced {
-        let claim = self.claim(key);
-        self.visit().force(&claim, token)
+        let key = self.hash(key);
+        self.table().force(&key, token)
     }
 
     /// Publishes the set's measurements to the recorder of the `metrics` crate. Call it before
@@ -89,37 +89,31 @@ impl<K: Key> LockSet<K> {
     }
 
     pub(crate) fn check_with<D>(&self, key: &K, show: impl Fn(&K) -> D) -> KeyState<D> {
-        let claim = self.claim(key);
-        let mut visit = self.shared.visit_now();
-        let state = visit.state();
-        let holders = state
-            .table
-            .holders_of(&claim)
-            .map(|hold| state.history.holder(&state.table, &hold, &show));
-        KeyState { holders: holders.collect(), waiting: state.table.depth_of(&claim).into() }
+        let key = self.hash(key);
+        let mut table = self.shared.table_now();
+        let state = table.state();
+        let (holds, waiting) = state.table.look_up(&key);
+        let holders = holds.iter().map(|hold| state.history.holder(&state.table, hold, &show));
+        KeyState { holders: holders.collect(), waiting: waiting.into() }
     }
 
     pub(crate) fn holders_with<D>(&self, show: impl Fn(&K) -> D) -> Vec<Holder<D>> {
         let mut holders = Vec::new();
-        for slots in slices() {
-            let mut visit = self.shared.visit_now();
-            let state = visit.state();
-            if slots.start >= state.table.slots() {
-                break;
-            }
-            let holds = state.table.holds_in(slots);
-            let piece: Vec<_> =
-                holds.map(|hold| state.history.holder(&state.table, &hold, &show)).collect();
-            drop(visit);
-            holders.extend(piece);
-            self.shared.state.give_way();
+        let mut table = self.shared.table_now();
+        let end = table.end();
+        for ids in slices().take_while(|ids| ids.start < end) {
+            let state = table.state();
+            let holds = state.table.holds_in(ids);
+            holders.extend(holds.map(|hold| state.history.holder(&state.table, &hold, &show)));
+            table.take_break();
         }
+        drop(table);
         holders.sort_by_key(|holder| holder.token);
         holders
     }
 
     pub(crate) fn report_with<D: Clone>(&self, show: impl Fn(&K) -> D) -> Report<D> {
-        self.shared.report(show)
+        self.shared.table_now().report(self.name(), show)
     }
 
     pub(crate) fn reports_with<
@@ -139,7 +133,7 @@ impl<K: Key> LockSet<K> {
             let show = show.clone();
             async move {
                 let mut survey = Survey::new();
-                while !set.survey(&mut survey, &show) {
+                while !set.table_now().survey(&set.name, &mut survey, &show) {
                     tokio::task::yield_now().await;
                 }
                 survey.finish()
@@ -148,18 +142,27 @@ impl<K: Key> LockSet<K> {
     }
 }
 
-impl<K> Shared<K> {
-    pub(super) fn report<D: Clone>(&self, show: impl Fn(&K) -> D) -> Report<D> {
+impl<K> TableAccess<'_, K> {
+    pub(super) fn report<D: Clone>(mut self, name: &str, show: impl Fn(&K) -> D) -> Report<D> {
         let mut survey = Survey::new();
-        while !self.survey(&mut survey, &show) {}
+        while !self.survey(name, &mut survey, &show) {
+            self.take_break();
+        }
+        drop(self);
         survey.finish()
     }
 
-    fn survey<D: Clone>(&self, survey: &mut Survey<D>, show: impl Fn(&K) -> D) -> bool {
-        self.state.give_way();
-        let mut visit = self.visit_now();
-        let state = visit.state();
-        let is_runnable = |port| state.signals.get(&port).is_some_and(|signal| signal.is_awake());
-        survey.step(&self.name, &state.table, &state.history, show, is_runnable)
+    fn survey<D: Clone>(
+        &mut self,
+        name: &str,
+        survey: &mut Survey<D>,
+        show: impl Fn(&K) -> D,
+    ) -> bool {
+        let state = self.state();
+        let is_runnable = |client| {
+            let operator = state.operators.get(&client).filter(|operator| operator.runs_sections);
+            Some(operator?.signal.is_awake())
+        };
+        survey.step(name, &state.table, &mut state.history, show, is_runnable)
     }
 }

@@ -1,30 +1,36 @@
 //! A table shared between tasks and threads: its mutex, wakers, timers and guards.
 
+mod access;
 mod acquire;
 mod clock;
 mod guard;
+mod holds;
 mod inspect;
-#[cfg(all(test, lockset_loom))]
-mod loom_tests;
+mod request;
 mod signal;
 pub(crate) mod sync;
-mod visit;
+mod timer;
+mod watch;
 mod watchdog;
 
 use std::fmt;
 use std::hash::Hash;
+use std::sync::atomic::AtomicU8;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
+pub(crate) use access::{Operator, STEPS_BETWEEN_BREAKS, TableAccess};
 pub use acquire::{Acquire, Enqueued};
-pub(crate) use clock::sleep;
-pub use guard::{Guard, Lost, OwnedGuard};
-pub(crate) use guard::{HeldKeys, Renew};
-pub(crate) use signal::{Listener, MAIL, Signal};
-pub(crate) use visit::Visit;
+pub(crate) use clock::{Sleep, sleep};
+pub use guard::{Guard, OwnedGuard};
+pub use holds::Lost;
+pub(crate) use holds::{Holds, Renew};
+use request::Request;
+pub(crate) use signal::{EVENTS, Listener, Signal};
+pub use watch::SecondHold;
 
 use crate::metrics::{Metrics, nanos};
-use crate::table::{Access, Claim, PortId};
+use crate::table::{Access, HashedKey, Table};
 
 /// What a [`LockSet`] can be keyed by: any owned `Hash + Eq` value. A tuple or struct is a
 /// composite key.
@@ -40,8 +46,7 @@ impl<K: Hash + Eq + Send + 'static> Key for K {}
 ///
 /// Clones share the set. Any number of [Locks](crate::LockStreamExt), over different record types
 /// and on different threads, can use it beside any number of guards. A key that nobody holds or
-/// waits for takes no room. Like a `HashMap`, a set keeps the room that its busiest moment needed,
-/// and gives it back when it is next empty.
+/// waits for takes no room. The memory that a burst needed is given back as the burst drains.
 ///
 /// ```
 /// use lockset::LockSet;
@@ -62,21 +67,35 @@ pub struct LockSet<K> {
 pub(crate) struct Shared<K> {
     name: String,
     hasher: ahash::RandomState,
-    clock: clock::Clock,
-    /// This set without its key type, for the watchdog.
-    as_watched: Weak<dyn watchdog::Watched>,
-    state: sync::Mutex<visit::State<K>>,
+    /// This set without its key type, for its timer and the watchdog.
+    background: Weak<dyn Background>,
+    /// How many more times a guard spins for a key, before it needs another sign of a second thread.
+    key_waits_left: AtomicU8,
+    state: sync::Mutex<access::SetState<K>>,
 }
+
+trait Background: timer::Timed + watchdog::Inspect + Send + Sync {}
+
+impl<K: Send> Background for Shared<K> {}
 
 impl<K: Key> LockSet<K> {
     /// Makes an empty set. The name appears in reports, logs and metric labels.
     pub fn new(name: impl Into<String>) -> Self {
+        Self::with_key_drops(name.into(), true)
+    }
+
+    /// Only the crate's own key types are safe to drop under the mutex, without `defers_key_drops`.
+    pub(crate) fn with_key_drops(name: String, defers_key_drops: bool) -> Self {
+        let first_token = UNIX_EPOCH.elapsed().map_or(0, nanos);
         let shared = Arc::new_cyclic(|weak: &Weak<Shared<K>>| Shared {
-            name: name.into(),
+            name,
             hasher: ahash::RandomState::new(),
-            clock: clock::Clock::new(),
-            as_watched: weak.clone(),
-            state: sync::Mutex::new(visit::State::new()),
+            background: weak.clone(),
+            key_waits_left: AtomicU8::new(0),
+            state: sync::Mutex::new(access::SetState::new(Table::new(
+                first_token,
+                defers_key_drops,
+            ))),
         });
         Self { shared }
     }
@@ -91,7 +110,7 @@ impl<K: Key> LockSet<K> {
     /// passes the key on if it had just been granted.
     #[inline]
     pub fn lock(&self, key: K) -> Acquire<'_, K> {
-        Acquire::one(self, self.claim(key))
+        Acquire { request: Request::one(self, self.hash(key)) }
     }
 
     /// Waits for several keys at once, without the risk of deadlock that taking them in turn has.
@@ -109,14 +128,15 @@ impl<K: Key> LockSet<K> {
     ///
     /// As for [`lock`](Self::lock): dropping the request leaves all its queues.
     pub fn lock_all(&self, keys: impl IntoIterator<Item = K>) -> Acquire<'_, K> {
-        Acquire::all(self, keys.into_iter().map(|key| self.claim(key)).collect())
+        Acquire {
+            request: Request::all(self, keys.into_iter().map(|key| self.hash(key)).collect()),
+        }
     }
 
     /// Takes a key if nobody holds it or waits for it.
     #[inline]
     pub fn try_lock(&self, key: K) -> Option<Guard<'_, K>> {
-        let claim = self.claim(key);
-        let granted = self.shared.visit_patiently().try_request(PortId::GUARDS, claim);
+        let granted = self.try_hold(self.hash(key), |table, claim| table.drop_claim(claim));
         granted.ok().map(|hold| Guard::borrowed(self, hold))
     }
 
@@ -127,14 +147,14 @@ impl<K: Key> LockSet<K> {
     }
 
     pub(crate) fn unlock_detached(&self, key: &K, token: Option<u64>) -> bool {
-        let claim = self.claim(key);
-        self.visit().release_detached(&claim, token)
+        let key = self.hash(key);
+        self.table().release_detached(&key, token)
     }
 
-    /// Hashes a key, or a reference to one, as an exclusive claim.
+    /// Hashes a key, or a reference to one, for exclusive access.
     #[inline]
-    pub(crate) fn claim<Q: Hash>(&self, key: Q) -> Claim<Q> {
-        Claim { hash: self.shared.hasher.hash_one(&key) as u32, key, access: Access::Exclusive }
+    pub(crate) fn hash<Q: Hash>(&self, key: Q) -> HashedKey<Q> {
+        HashedKey { hash: self.shared.hasher.hash_one(&key) as u32, key, access: Access::Exclusive }
     }
 }
 
@@ -147,7 +167,7 @@ impl<K> LockSet<K> {
     #[must_use]
     pub fn with_window(self, window: Duration) -> Self {
         assert!(!window.is_zero(), "the window must not be zero");
-        self.visit().state().history.window = nanos(window);
+        self.table().state().history.window = nanos(window);
         self
     }
 
@@ -160,7 +180,7 @@ impl<K> LockSet<K> {
     #[must_use]
     pub fn with_stall_after(self, limit: Duration) -> Self {
         assert!(!limit.is_zero(), "the stall limit must not be zero");
-        self.visit().state().history.stall_after = nanos(limit);
+        self.table().state().history.stall_after = nanos(limit);
         self
     }
 
@@ -171,7 +191,9 @@ impl<K> LockSet<K> {
 
     /// The levels and totals now. This is cheap; [`report`](Self::report) says what they mean.
     pub fn metrics(&self) -> Metrics {
-        Metrics::of_set(&self.visit())
+        let mut table = self.table();
+        let state = table.state();
+        state.history.metrics(&state.table)
     }
 
     #[cfg(feature = "arrow")]
@@ -187,17 +209,15 @@ impl<K> LockSet<K> {
         self.shared.clone()
     }
 
-    #[inline]
-    pub(crate) fn visit(&self) -> Visit<'_, K> {
-        self.shared.visit()
+    #[inline(always)]
+    pub(crate) fn table(&self) -> TableAccess<'_, K> {
+        self.shared.table()
     }
 }
 
 /// A set that is not kept alive.
-#[cfg(feature = "_store")]
 pub(crate) struct WeakSet<K>(Weak<Shared<K>>);
 
-#[cfg(feature = "_store")]
 impl<K> WeakSet<K> {
     pub fn new(set: &LockSet<K>) -> Self {
         Self(Arc::downgrade(&set.shared))

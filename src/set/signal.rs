@@ -8,8 +8,8 @@ use super::sync::{AtomicU64, Mutex};
 
 /// The task is running, or has been woken. Further wakes then only leave their reason.
 const AWAKE: u64 = 1 << 63;
-/// The reason given by a [`Signal`] that is used as a waker: the table has something for its port.
-pub(crate) const MAIL: u64 = 1 << 62;
+/// The reason given by a [`Signal`] that is used as a waker, as the table's events use it.
+pub(crate) const EVENTS: u64 = 1 << 62;
 
 #[derive(Default)]
 pub(crate) struct Signal {
@@ -21,12 +21,18 @@ pub(crate) struct Signal {
 impl Signal {
     #[inline]
     pub fn raise(&self, reasons: u64) {
-        if self.state.fetch_or(reasons | AWAKE, Ordering::AcqRel) & AWAKE == 0 {
+        if self.note(reasons) {
             self.wake_task();
         }
     }
 
-    fn wake_task(&self) {
+    /// The first half of `raise`, which runs no waker. It says whether the task has to be woken.
+    #[inline]
+    pub(super) fn note(&self, reasons: u64) -> bool {
+        self.state.fetch_or(reasons | AWAKE, Ordering::AcqRel) & AWAKE == 0
+    }
+
+    pub(super) fn wake_task(&self) {
         let task = self.task.lock().clone();
         task.into_iter().for_each(Waker::wake);
     }
@@ -43,11 +49,11 @@ impl Signal {
 
 impl Wake for Signal {
     fn wake(self: Arc<Self>) {
-        self.raise(MAIL);
+        self.raise(EVENTS);
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        self.raise(MAIL);
+        self.raise(EVENTS);
     }
 }
 
@@ -81,11 +87,14 @@ impl Listener {
         }
     }
 
-    /// Arranges for the next reason to wake `task`. Returns false if there is one already.
+    /// Arranges for the next reason to wake `task`. Returns false if there is one already. A move
+    /// to another task counts as one, since that may be on another runtime, with another clock.
     #[inline]
     pub fn sleep(&mut self, task: &Waker) -> bool {
         if !self.registered.as_ref().is_some_and(|waker| waker.will_wake(task)) {
-            self.registered = Some(task.clone());
+            if self.registered.replace(task.clone()).is_some() {
+                self.signal.state.fetch_or(EVENTS | AWAKE, Ordering::AcqRel);
+            }
             self.signal.set_task(self.registered.clone());
         }
         let state = &self.signal.state;

@@ -5,59 +5,57 @@
 use std::sync::{Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
-use super::Shared;
+use super::{Background, Shared};
 use crate::metrics::{Report, Verdict};
 
-const PATROL_EVERY: Duration = Duration::from_millis(250);
+const CHECK_EVERY: Duration = Duration::from_millis(250);
 /// Looking for a stall scans the set, so it is done this many times in each stall limit.
 const SCANS_PER_STALL_LIMIT: u32 = 4;
 /// Each kind of warning is logged at most this often for a set.
 const QUIET_FOR: Duration = Duration::from_secs(60);
 
 /// The sets that the thread has not picked up yet. `None` while there is no thread.
-static NEWCOMERS: Mutex<Option<Vec<Weak<dyn Watched>>>> = Mutex::new(None);
+static NEW_SETS: Mutex<Option<Vec<Weak<dyn Background>>>> = Mutex::new(None);
 
-pub(super) struct Glance {
+pub(super) struct Summary {
     times_full: u64,
     is_full: bool,
     is_waiting: bool,
     stall_after: Duration,
 }
 
-pub(super) trait Watched: Send + Sync {
-    fn glance(&self) -> Glance;
+/// What the watchdog needs of a set.
+pub(super) trait Inspect {
+    fn summary(&self) -> Summary;
 
     /// A report with no keys in it, since they may be personal data.
     fn anonymous_report(&self) -> Report<()>;
 
-    /// The name of the Lock that has been full most often.
     fn fullest_lock(&self) -> String;
 
     fn name(&self) -> &str;
 }
 
-impl<K: Send> Watched for Shared<K> {
-    fn glance(&self) -> Glance {
-        let mut table = self.visit_now();
-        Glance {
-            times_full: table.meters().iter().map(|meter| meter.totals.times_full).sum(),
-            is_full: table.meters().iter().any(|meter| meter.stopped_ports > 0),
-            is_waiting: table.waiting.now > 0,
-            stall_after: Duration::from_nanos(table.state().history.stall_after),
+impl<K> Inspect for Shared<K> {
+    fn summary(&self) -> Summary {
+        let mut table = self.table_in_background();
+        let (counters, history) = (*table.counters(), &table.state().history);
+        Summary {
+            times_full: history.statuses().stops + counters.overflows,
+            is_full: history.statuses().stopped > 0,
+            is_waiting: counters.waiting.now > 0,
+            stall_after: Duration::from_nanos(history.stall_after),
         }
     }
 
     fn anonymous_report(&self) -> Report<()> {
-        self.report(|_| ())
+        self.table_in_background().report(&self.name, |_| ())
     }
 
     fn fullest_lock(&self) -> String {
-        let table = self.visit();
-        let fullest = table
-            .meters()
-            .iter()
-            .max_by_key(|meter| (meter.stopped_ports > 0, meter.totals.times_full));
-        fullest.map(|meter| meter.name.to_string()).unwrap_or_default()
+        let mut table = self.table_in_background();
+        let state = table.state();
+        state.history.fullest_lock(&state.table)
     }
 
     fn name(&self) -> &str {
@@ -65,59 +63,59 @@ impl<K: Send> Watched for Shared<K> {
     }
 }
 
-pub(super) fn watch(set: Weak<dyn Watched>) {
+pub(super) fn watch(set: Weak<dyn Background>) {
     if cfg!(lockset_loom) {
         return;
     }
-    let mut newcomers = NEWCOMERS.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some(sets) = &mut *newcomers {
+    let mut new_sets = NEW_SETS.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(sets) = &mut *new_sets {
         sets.push(set);
-    } else if std::thread::Builder::new().name("lockset-watchdog".into()).spawn(patrol).is_ok() {
-        *newcomers = Some(vec![set]);
+    } else if std::thread::Builder::new().name("lockset-watchdog".into()).spawn(run).is_ok() {
+        *new_sets = Some(vec![set]);
     }
 }
 
-fn patrol() {
-    let mut wards: Vec<Ward> = Vec::new();
+fn run() {
+    let mut sets: Vec<WatchedSet> = Vec::new();
     loop {
-        std::thread::sleep(PATROL_EVERY);
-        let mut newcomers = NEWCOMERS.lock().unwrap_or_else(PoisonError::into_inner);
-        wards.extend(newcomers.iter_mut().flat_map(std::mem::take).map(Ward::new));
-        if wards.is_empty() {
-            *newcomers = None;
+        std::thread::sleep(CHECK_EVERY);
+        let mut new_sets = NEW_SETS.lock().unwrap_or_else(PoisonError::into_inner);
+        sets.extend(new_sets.iter_mut().flat_map(std::mem::take).map(WatchedSet::new));
+        if sets.is_empty() {
+            *new_sets = None;
             return;
         }
-        drop(newcomers);
+        drop(new_sets);
         // A subscriber, waker or destructor that panics must not end the watch.
-        wards.retain_mut(|ward| {
-            std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| ward.check())).unwrap_or(true)
+        sets.retain_mut(|set| {
+            std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| set.check())).unwrap_or(true)
         });
     }
 }
 
-struct Ward {
-    set: Weak<dyn Watched>,
+struct WatchedSet {
+    set: Weak<dyn Background>,
     times_full: u64,
     scanned_at: Option<Instant>,
     warned_full_at: Option<Instant>,
     warned_stall_at: Option<Instant>,
 }
 
-impl Ward {
-    fn new(set: Weak<dyn Watched>) -> Self {
+impl WatchedSet {
+    fn new(set: Weak<dyn Background>) -> Self {
         Self { set, times_full: 0, scanned_at: None, warned_full_at: None, warned_stall_at: None }
     }
 
     /// Logs what is wrong with the set, and says whether it is still there.
     fn check(&mut self) -> bool {
         let Some(set) = self.set.upgrade() else { return false };
-        let glance = set.glance();
+        let summary = set.summary();
         let has_passed =
             |since: Option<Instant>, time| since.is_none_or(|since| since.elapsed() >= time);
 
         let was_full =
-            std::mem::replace(&mut self.times_full, glance.times_full) != glance.times_full;
-        if (glance.is_full || was_full) && has_passed(self.warned_full_at, QUIET_FOR) {
+            std::mem::replace(&mut self.times_full, summary.times_full) != summary.times_full;
+        if (summary.is_full || was_full) && has_passed(self.warned_full_at, QUIET_FOR) {
             self.warned_full_at = Some(Instant::now());
             tracing::warn!(
                 target: "lockset",
@@ -127,9 +125,9 @@ impl Ward {
             );
         }
 
-        if (glance.is_waiting || glance.is_full)
+        if (summary.is_waiting || summary.is_full)
             && has_passed(self.warned_stall_at, QUIET_FOR)
-            && has_passed(self.scanned_at, glance.stall_after / SCANS_PER_STALL_LIMIT)
+            && has_passed(self.scanned_at, summary.stall_after / SCANS_PER_STALL_LIMIT)
         {
             self.scanned_at = Some(Instant::now());
             let report = set.anonymous_report();

@@ -1,24 +1,51 @@
-//! Puts a stream's Lock on a store. The table in front orders the process's own records, so only
-//! the head of each key's queue is asked for.
+//! Puts a stream's Lock on a store, as its second grant.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
-use std::task::Waker;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use super::client::{Event, Lease, Request};
 use super::request::check_names;
 use super::round::Ask;
 use super::{Store, StoreError, StoreKey};
-use crate::set::WeakSet;
-use crate::stream::feed::Feed;
-use crate::stream::link::Link;
-use crate::stream::mode::Mode;
-use crate::stream::records::{Input, Keys};
-use crate::stream::{Cancelling, Records};
-use crate::table::{HoldId, PortId, Table, Tether};
-use crate::{Key, Lock, Reason};
+use crate::set::{Key, SecondHold};
+use crate::stream::error::Outage;
+use crate::stream::scheduler::second_grant::{Granter, Reply};
+use crate::stream::{Buffer, Cancelling, Input, Keys, Lock, Records, Unit};
+use crate::table::Reason;
 
-impl<I: Input, K: Key + StoreKey, F: Keys<I::Record, K>, M: Mode> Lock<Records<I, K, F>, M> {
+/// A [`Buffer`] whose keys have names in a store: that of typed records whose key is a
+/// [`StoreKey`], or of Arrow batches.
+///
+/// Of an Arrow key, text, bytes, booleans and integers have the names of the like [`StoreKey`]s,
+/// whether or not the field is nullable, and null is `%-`. Any other value is its little-endian bytes.
+#[diagnostic::on_unimplemented(
+    message = "a store needs a name for each key",
+    note = "implement `lockset::store::StoreKey` for the key"
+)]
+pub trait Storable: Buffer {
+    /// Gives a key's name, from the name of its set.
+    #[doc(hidden)]
+    fn namer(&self) -> Namer<Self::Key>;
+}
+
+type Namer<K> = Box<dyn Fn(&str, &K) -> String + Send>;
+
+impl<I: Input, K: Key + StoreKey, F: Keys<I::Record, K>, U: Unit> Storable for Records<I, K, F, U> {
+    fn namer(&self) -> Namer<K> {
+        Box::new(|set, key| key.store_name(set))
+    }
+}
+
+#[cfg(feature = "arrow")]
+impl<S: futures::TryStream<Ok = arrow_array::RecordBatch>> Storable for crate::arrow::Batches<S> {
+    fn namer(&self) -> Namer<Self::Key> {
+        let schema = self.key_schema();
+        Box::new(move |set, key| {
+            super::KeyWriter::name(set, |name| crate::arrow::write_key(&schema, key, name))
+        })
+    }
+}
+
+impl<B: Buffer, M> Lock<B, M> {
     /// Also takes each record's keys in `store`, under their [names](StoreKey), so that it excludes
     /// every process that does the same. Give the option to every Lock on the set. Tokens are then
     /// the store's, which rise across processes and restarts.
@@ -51,196 +78,112 @@ impl<I: Input, K: Key + StoreKey, F: Keys<I::Record, K>, M: Mode> Lock<Records<I
     /// # Ok(()) }
     /// ```
     #[track_caller]
-    pub fn on_store(self, store: &Store) -> Lock<Records<I, K, F>, Cancelling> {
-        self.link(store, |set, key| key.store_name(set))
-    }
-}
-
-#[cfg(feature = "arrow")]
-impl<S: futures::TryStream<Ok = arrow_array::RecordBatch>>
-    Lock<crate::arrow::Batches<S>, Cancelling>
-{
-    /// Also takes each row's keys in `store`, as the option of this name does for typed records.
-    ///
-    /// Text, bytes, booleans and integers have the names of the like [`StoreKey`]s, whether or not
-    /// the field is nullable, and null is `%-`. Any other value is its little-endian bytes.
-    #[track_caller]
-    pub fn on_store(self, store: &Store) -> Self {
-        let schema = self.feed.key_schema();
-        self.link(store, move |set, key| {
-            super::KeyWriter::name(set, |name| crate::arrow::write_key(&schema, key, name))
-        })
-    }
-}
-
-impl<F: Feed, M> Lock<F, M> {
-    #[track_caller]
-    fn link(
-        mut self,
-        store: &Store,
-        name: impl Fn(&str, &F::Key) -> String + Send + 'static,
-    ) -> Lock<F, Cancelling> {
-        let gate = self.feed.gate().configure();
-        let shared = Arc::new(Shared {
-            set: WeakSet::new(&gate.set),
-            bell: gate.bell(),
-            unanswered: AtomicUsize::new(0),
-            outage: Mutex::new(Outage::Over),
-        });
-        let set_name = gate.set.name().to_owned();
-        gate.attach(Box::new(StoreLink {
-            shared,
-            name: move |key: &F::Key| name(&set_name, key),
+    pub fn on_store(self, store: &Store) -> Lock<B, Cancelling>
+    where
+        B: Storable,
+    {
+        let link = Link {
             store: store.clone(),
-        }));
-        Lock::new(self.feed)
+            set: self.intake.connection.set.name().to_owned(),
+            name: self.intake.buffer.namer(),
+            health: Arc::new(Mutex::new(Health::Up)),
+        };
+        self.with_second_grant(link)
     }
 }
 
-enum Outage {
-    Over,
-    Unreported(StoreError),
+struct Link<K> {
+    store: Store,
+    set: String,
+    name: Namer<K>,
+    health: Arc<Mutex<Health>>,
+}
+
+enum Health {
+    Up,
+    Down(StoreError),
+    /// Down, and the Lock has said so.
     Reported,
 }
 
-/// What a Lock shares with the driver's thread.
-struct Shared<K> {
-    set: WeakSet<K>,
-    bell: Waker,
-    unanswered: AtomicUsize,
-    outage: Mutex<Outage>,
+fn lock(health: &Mutex<Health>) -> MutexGuard<'_, Health> {
+    health.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl<K> Shared<K> {
-    fn outage(&self) -> std::sync::MutexGuard<'_, Outage> {
-        self.outage.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-struct StoreLink<K, N> {
-    shared: Arc<Shared<K>>,
-    name: N,
-    store: Store,
-}
-
-/// The store's side of one hold, as the driver tells it.
-struct Remote<K> {
-    link: Arc<Shared<K>>,
-    is_answered: AtomicBool,
-    is_lost: AtomicBool,
-    token: AtomicU64,
+/// What the driver has said of one request.
+#[derive(Default)]
+struct Heard {
     lease: OnceLock<Arc<Lease>>,
+    loss: OnceLock<Reason>,
 }
 
-/// Releases the hold in the store when the table drops it.
-struct StoreTether<K> {
-    remote: Arc<Remote<K>>,
+struct StoreHold {
+    heard: Arc<Heard>,
     _request: Request,
 }
 
-impl<K> Remote<K> {
-    fn note_answered(&self) {
-        if !self.is_answered.swap(true, Ordering::AcqRel) {
-            self.link.unanswered.fetch_sub(1, Ordering::AcqRel);
-        }
-    }
-
-    fn hear(&self, event: Event, hold: HoldId, id: u64) {
-        let Some(set) = self.link.set.upgrade() else { return };
-        if matches!(event, Event::Queued | Event::Granted { .. }) {
-            *self.link.outage() = Outage::Over;
-            self.note_answered();
-        }
-        match event {
-            Event::Granted { token, lease } => {
-                self.token.store(token, Ordering::Release);
-                self.lease.get_or_init(|| lease);
-                set.visit().confirm(hold);
-            }
-            Event::Lost(reason) => {
-                self.is_lost.store(true, Ordering::Release);
-                set.visit().sever(id, reason);
-            }
-            Event::Failed(error) => {
-                let mut outage = self.link.outage();
-                if matches!(*outage, Outage::Over) {
-                    *outage = Outage::Unreported(error);
-                }
-                drop(outage);
-                self.link.bell.wake_by_ref();
-            }
-            Event::Queued | Event::Refused => self.link.bell.wake_by_ref(),
-        }
+impl SecondHold for StoreHold {
+    fn loss(&self) -> Option<Reason> {
+        let has_lapsed = || self.heard.lease.get().is_some_and(|lease| lease.left().is_zero());
+        self.heard.loss.get().copied().or_else(|| has_lapsed().then_some(Reason::LeaseEnded))
     }
 }
 
-impl<K: Send> Tether for StoreTether<K> {
-    fn token(&self) -> u64 {
-        self.remote.token.load(Ordering::Acquire)
+impl<K: Key> Granter<K> for Link<K> {
+    fn name(&self, key: &K) -> String {
+        (self.name)(&self.set, key)
     }
 
-    fn is_lost(&self) -> bool {
-        self.remote.is_lost.load(Ordering::Acquire)
-            || self.remote.lease.get().is_some_and(|lease| lease.left().is_zero())
+    fn ask(
+        &mut self,
+        mut names: Vec<String>,
+        owner: Option<&Arc<str>>,
+        reply: Reply<K>,
+    ) -> Result<Arc<dyn SecondHold>, Reason> {
+        check_names(&mut names).map_err(|_| Reason::KeyTooLong)?;
+        let owner = owner.filter(|owner| super::check_text("owner", owner).is_ok());
+        let owner = owner.unwrap_or(&self.store.0.owner).clone();
+        let ask = Ask { names, owner, waits: true, fixed: None, node: None };
+        let (heard, health) = (Arc::<Heard>::default(), self.health.clone());
+        let told = heard.clone();
+        let listener = Box::new(move |event| pass_on(event, &told, &health, &reply));
+        Ok(Arc::new(StoreHold { heard, _request: self.store.0.client.ask(ask, listener) }))
+    }
+
+    fn take_outage(&mut self) -> Option<Outage> {
+        let mut health = lock(&self.health);
+        let Health::Down(error) = &*health else { return None };
+        let outage = Outage::Store(error.clone());
+        *health = Health::Reported;
+        Some(outage)
     }
 }
 
-impl<K> Drop for StoreTether<K> {
-    fn drop(&mut self) {
-        self.remote.note_answered();
-    }
-}
-
-impl<K: Key, N: Fn(&K) -> String + Send> Link<K> for StoreLink<K, N> {
-    fn ask(&mut self, table: &mut Table<K>, port: PortId) {
-        for hold in table.take_unasked(port) {
-            let mut names = table.keys_of(hold).map(&self.name).collect();
-            if check_names(&mut names).is_err() {
-                table.refuse_unconfirmed(hold, Reason::KeyTooLong);
-                continue;
-            }
-            let owner = table
-                .port(port)
-                .terms
-                .owner
-                .as_ref()
-                .filter(|owner| super::check_text("owner", owner).is_ok());
-            let ask = Ask {
-                names,
-                owner: owner.unwrap_or(&self.store.0.owner).clone(),
-                waits: true,
-                fixed: None,
-                node: None,
-            };
-            self.shared.unanswered.fetch_add(1, Ordering::AcqRel);
-            let remote = Arc::new(Remote {
-                link: self.shared.clone(),
-                is_answered: false.into(),
-                is_lost: false.into(),
-                token: 0.into(),
-                lease: OnceLock::new(),
-            });
-            table.tether(hold, |id| {
-                let listener = remote.clone();
-                let request = self
-                    .store
-                    .0
-                    .client
-                    .ask(ask, Box::new(move |event| listener.hear(event, hold, id)));
-                Box::new(StoreTether { remote, _request: request })
-            });
+/// Runs on the driver's thread.
+fn pass_on<K>(event: Event, heard: &Heard, health: &Mutex<Health>, reply: &Reply<K>) {
+    match event {
+        Event::Queued => {
+            *lock(health) = Health::Up;
+            reply.queued();
         }
-    }
-
-    fn unanswered(&self) -> usize {
-        self.shared.unanswered.load(Ordering::Acquire)
-    }
-
-    fn take_error(&mut self) -> Option<StoreError> {
-        let mut outage = self.shared.outage();
-        let Outage::Unreported(error) = &*outage else { return None };
-        let error = error.clone();
-        *outage = Outage::Reported;
-        Some(error)
+        Event::Granted { token, lease } => {
+            *lock(health) = Health::Up;
+            heard.lease.get_or_init(|| lease);
+            reply.granted(token);
+        }
+        Event::Lost(reason) => {
+            heard.loss.get_or_init(|| reason);
+            reply.lost();
+        }
+        Event::Failed(error) => {
+            let mut health = lock(health);
+            if let Health::Up = *health {
+                *health = Health::Down(error);
+            }
+            drop(health);
+            reply.wake();
+        }
+        // Only a request that does not wait is refused.
+        Event::Refused => {}
     }
 }

@@ -38,6 +38,7 @@ pub use error::StoreError;
 use error::check_text;
 pub use guard::StoreGuard;
 pub use key::{KeyWriter, StoreKey};
+pub use link::Storable;
 pub use request::StoreLock;
 #[cfg(feature = "sqlite")]
 pub use rusqlite;

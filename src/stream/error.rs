@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 
-use super::checkpoint::Receipt;
+use super::progress::{Origins, Position};
 use crate::table::Reason;
 
 /// Whatever can go wrong with a record `T`, from an input with errors `I`, in a section with
@@ -50,25 +50,28 @@ pub enum Error<T, I = Infallible, S = Infallible> {
 /// passes it.
 pub struct HandedBack<T> {
     record: T,
-    /// Dropped after the record, and settled before the keys go.
-    receipt: Option<Box<Receipt>>,
+    /// Dropped after the record, and before the keys.
+    positions: Vec<Position>,
     keys: Option<Box<dyn Send + Sync>>,
 }
 
 impl<T> HandedBack<T> {
     pub(crate) fn new(record: T) -> Self {
-        Self { record, receipt: None, keys: None }
+        Self { record, positions: Vec::new(), keys: None }
     }
 
-    pub(crate) fn holding(record: T, keys: impl Send + Sync + 'static) -> Self {
-        Self { record, receipt: None, keys: Some(Box::new(keys)) }
+    pub(super) fn with_positions(mut self, origins: &mut Origins) -> Self {
+        self.positions.extend(origins.take_positions());
+        self
+    }
+
+    pub(super) fn with_keys(self, keys: Option<impl Send + Sync + 'static>) -> Self {
+        Self { keys: keys.map(|keys| Box::new(keys) as _), ..self }
     }
 
     /// Says that the record has been dealt with: its keys move on, and it counts as finished.
     pub fn settle(mut self) -> T {
-        if let Some(receipt) = self.receipt.take() {
-            receipt.settle();
-        }
+        self.positions.drain(..).for_each(Position::finish);
         self.record
     }
 
@@ -83,7 +86,39 @@ impl<T> HandedBack<T> {
     }
 }
 
+/// Why a record that never started is handed back.
+#[derive(Clone)]
+pub enum Cause {
+    Lock(Reason),
+    #[cfg(feature = "arrow")]
+    Key(crate::arrow::KeyError),
+}
+
+/// Why second grants are not coming.
+pub enum Outage {
+    /// The store is unavailable.
+    #[cfg(feature = "_store")]
+    Store(crate::store::StoreError),
+}
+
+impl Outage {
+    pub(super) fn into_error<T, I, S>(self) -> Error<T, I, S> {
+        match self {
+            #[cfg(feature = "_store")]
+            Self::Store(error) => Error::Store(error),
+        }
+    }
+}
+
 impl<T, I, S> Error<T, I, S> {
+    pub(super) fn new(cause: Cause, record: HandedBack<T>) -> Self {
+        match cause {
+            Cause::Lock(reason) => Self::Lock { reason, record },
+            #[cfg(feature = "arrow")]
+            Cause::Key(error) => Self::Key { error: Box::new(error), record },
+        }
+    }
+
     pub(crate) fn refused(reason: Reason, record: T) -> Self {
         Self::Lock { reason, record: HandedBack::new(record) }
     }
@@ -111,18 +146,6 @@ impl<T, I, S> Error<T, I, S> {
             #[cfg(feature = "arrow")]
             Self::Key { record, .. } => Some(record),
         }
-    }
-
-    pub(super) fn attach(&mut self, receipt: Receipt) {
-        let record = match self {
-            Self::Input(_) => return,
-            #[cfg(feature = "_store")]
-            Self::Store(_) => return,
-            Self::Lock { record, .. } | Self::Section { record, .. } => record,
-            #[cfg(feature = "arrow")]
-            Self::Key { record, .. } => record,
-        };
-        record.receipt = Some(Box::new(receipt));
     }
 }
 

@@ -2,11 +2,8 @@
 
 use futures::{Stream, TryStream};
 
-use super::{
-    AllKeys, Items, Lock, OneKey, PassingErrors, Plain, Records, Results, Unlock, UnlockBy,
-    Unlockable,
-};
-use crate::{Key, LockSet};
+use super::{AllKeys, Lock, PassingErrors, Records, Results, Unlock, UnlockBy, Unlockable};
+use crate::set::{Key, LockSet};
 
 /// Adds Locks and Unlocks to every stream.
 pub trait LockStreamExt: Stream + Sized {
@@ -28,16 +25,12 @@ pub trait LockStreamExt: Stream + Sized {
     /// # });
     /// ```
     #[track_caller]
-    fn lock_by<K, F>(
-        self,
-        set: &LockSet<K>,
-        key: F,
-    ) -> Lock<Records<Items<Self>, K, OneKey<F>>, Plain>
+    fn lock_by<K, F>(self, set: &LockSet<K>, key: F) -> Lock<Records<Self, K, F>>
     where
         K: Key,
         F: FnMut(&Self::Item) -> K,
     {
-        Lock::new(Records::new(Items(Box::pin(self)), set, OneKey(key)))
+        Lock::new(Records::new(self, key), set)
     }
 
     /// Locks each record on all the keys that `keys` gives it, at once and so without deadlock.
@@ -56,17 +49,13 @@ pub trait LockStreamExt: Stream + Sized {
     /// # });
     /// ```
     #[track_caller]
-    fn lock_all_by<K, F, I>(
-        self,
-        set: &LockSet<K>,
-        keys: F,
-    ) -> Lock<Records<Items<Self>, K, AllKeys<F>>, Plain>
+    fn lock_all_by<K, F, I>(self, set: &LockSet<K>, keys: F) -> Lock<Records<Self, K, AllKeys<F>>>
     where
         K: Key,
         F: FnMut(&Self::Item) -> I,
         I: IntoIterator<Item = K>,
     {
-        Lock::new(Records::new(Items(Box::pin(self)), set, AllKeys(keys)))
+        Lock::new(Records::new(self, AllKeys(keys)), set)
     }
 
     /// [`lock_by`](Self::lock_by) for a stream of `Result`.
@@ -92,13 +81,13 @@ pub trait LockStreamExt: Stream + Sized {
         self,
         set: &LockSet<K>,
         key: F,
-    ) -> Lock<Records<Results<Self>, K, OneKey<F>>, PassingErrors>
+    ) -> Lock<Records<Results<Self>, K, F>, PassingErrors>
     where
         Self: TryStream,
         K: Key,
         F: FnMut(&Self::Ok) -> K,
     {
-        Lock::new(Records::new(Results(Box::pin(self)), set, OneKey(key)))
+        Lock::new(Records::new(Results(Box::pin(self)), key), set)
     }
 
     /// [`lock_all_by`](Self::lock_all_by) for a stream of `Result`, whose errors pass as in
@@ -126,7 +115,7 @@ pub trait LockStreamExt: Stream + Sized {
         F: FnMut(&Self::Ok) -> I,
         I: IntoIterator<Item = K>,
     {
-        Lock::new(Records::new(Results(Box::pin(self)), set, AllKeys(keys)))
+        Lock::new(Records::new(Results(Box::pin(self)), AllKeys(keys)), set)
     }
 
     /// Frees the keys of each [`Locked`](crate::Locked) record, and passes the record on. In a

@@ -8,9 +8,13 @@ use std::task::{Context, Poll};
 
 use futures::Stream;
 
-use super::Error;
-use super::feed::{Feed, Pairable};
-use super::mode::Mode;
+use super::buffer::{Buffer, Pairable, Returned};
+use super::error::{Error, HandedBack};
+use super::intake::{Belongings, ClosedOnDrop, Intake};
+use super::mode::{Mode, Plain};
+use super::scheduler::jobs::Job;
+use crate::set::LockSet;
+use crate::table::State;
 
 /// Passes each record on when its keys are free, and buffers it first in, first out until then.
 ///
@@ -37,77 +41,80 @@ use super::mode::Mode;
 /// An option panics if the Lock has already been polled, or if a limit is 0. If a key's `Eq`
 /// panics, the set stays usable but the Lock does not: drop it.
 #[must_use = "streams do nothing unless polled"]
-pub struct Lock<F, M> {
-    pub(crate) feed: F,
+pub struct Lock<B: Buffer, M = Plain> {
+    pub(crate) intake: ClosedOnDrop<B>,
     mode: PhantomData<fn() -> M>,
 }
 
-impl<F, M> Lock<F, M> {
-    pub(crate) fn new(feed: F) -> Self {
-        Self { feed, mode: PhantomData }
+impl<B: Buffer, M> Lock<B, M> {
+    #[track_caller]
+    pub(crate) fn new(buffer: B, set: &LockSet<B::Key>) -> Self {
+        Self::from_intake(Intake::new(buffer, set))
+    }
+
+    pub(super) fn from_intake(intake: Intake<B>) -> Self {
+        Self { intake: ClosedOnDrop::new(intake), mode: PhantomData }
+    }
+
+    /// Changes an option, and perhaps the mode with it.
+    #[track_caller]
+    pub(crate) fn with<N>(mut self, change: impl FnOnce(&mut Intake<B>)) -> Lock<B, N> {
+        change(self.intake.configure());
+        Lock { intake: self.intake, mode: PhantomData }
     }
 }
 
 // The input is pinned in a box of its own, and nothing else is ever pinned.
-impl<F, M> Unpin for Lock<F, M> {}
+impl<B: Buffer, M> Unpin for Lock<B, M> {}
 
-impl<F: Pairable, M: Mode> Stream for Lock<F, M> {
-    type Item = M::Item<F::Locked, F::Work, F::InputError, Infallible>;
+impl<B: Pairable, M: Mode> Stream for Lock<B, M> {
+    type Item = M::Item<B::Locked, B::Work, B::InputError, Infallible>;
 
     #[inline]
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let feed = &mut self.get_mut().feed;
-        feed.gate().start(M::HANDS_BACK);
+        let intake = &mut *self.get_mut().intake;
+        let fail = |error| Poll::Ready(Some(M::item(Err(error))));
+        intake.ensure_open(State::Held, M::HANDS_BACK);
         loop {
-            if M::HANDS_BACK
-                && let Some((error, _)) = feed.next_refusal()
-            {
-                return Poll::Ready(Some(M::item(Err(error))));
+            intake.connection.listen();
+            if M::HANDS_BACK {
+                intake.poll_drain();
+                if let Some(Returned { work, cause, .. }) = intake.next_returned() {
+                    return fail(Error::new(cause, HandedBack::new(work)));
+                }
+                if let Some(outage) = intake.take_outage() {
+                    return fail(outage.into_error());
+                }
             }
-            let gate = feed.gate();
-            if !gate.has_fuel(cx) {
+            if intake.must_yield(cx) {
                 return Poll::Pending;
             }
-            gate.burn(1);
-            if M::HANDS_BACK && gate.poll_drain(cx) {
-                gate.evict();
+            // There is one worker, which is downstream, so a round makes one job at most.
+            let has_progressed = intake.round(cx, true, false);
+            if let Some(Job::First { worker, end }) = intake.exchange.jobs.list.pop_front()
+                && let Some(work) = intake.take_work(worker, end)
+            {
+                let Belongings { set, holds, tokens, .. } = intake.take_belongings(end);
+                let locked = B::lock(work, set.clone(), holds, tokens);
+                intake.exchange.scheduler.workers.give_back(worker);
+                intake.end_round();
+                return Poll::Ready(Some(M::item(Ok(locked))));
+            }
+            intake.end_round();
+            if has_progressed {
                 continue;
             }
-            gate.listen();
-            #[cfg(feature = "_store")]
-            if M::HANDS_BACK
-                && let Some(error) = gate.take_store_error()
-            {
-                return Poll::Ready(Some(M::item(Err(Error::Store(error)))));
+            if let Some(last) = intake.end_of_run() {
+                return last.map_or(Poll::Ready(None), fail);
             }
-            match if gate.has_news(1) { Some(feed.exchange_job()) } else { feed.read_job(cx) } {
-                Some(Some(job)) => return Poll::Ready(Some(M::item(Ok(feed.lock(job))))),
-                Some(None) => continue,
-                None => {}
-            }
-            if feed.gate().desk.buffer.is_empty()
-                && let Some(last) = end_of_run(feed)
-            {
-                return Poll::Ready(last.map(|error| M::item(Err(error))));
-            }
-            if feed.gate().sleep(cx) {
+            if intake.sleep(cx) {
                 return Poll::Pending;
             }
         }
     }
 }
 
-/// What follows once every record that was read has come out: the input's error, the end of the
-/// stream, or (`None`) more input.
-pub(super) fn end_of_run<F: Feed, S>(feed: &mut F) -> Option<Option<super::feed::ErrorOf<F, S>>> {
-    if let Some(error) = feed.take_input_error() {
-        feed.gate().resume();
-        return Some(Some(Error::Input(error)));
-    }
-    feed.gate().is_closed().then_some(None)
-}
-
-impl<F, M> fmt::Debug for Lock<F, M> {
+impl<B: Buffer, M> fmt::Debug for Lock<B, M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Lock").finish_non_exhaustive()
     }

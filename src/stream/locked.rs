@@ -1,11 +1,9 @@
 //! A record that holds its keys.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 
-use crate::table::HoldId;
-use crate::{Guard, LockSet, OwnedGuard};
+use crate::set::OwnedGuard;
 
 /// A record with the hold on its keys, as a [`Lock`](crate::Lock) yields it. It derefs to the
 /// record, and dropping it unlocks.
@@ -43,8 +41,8 @@ pub struct Locked<T, K: 'static> {
 
 impl<T, K> Locked<T, K> {
     #[inline]
-    pub(super) fn new(record: T, set: LockSet<K>, hold: HoldId, token: u64) -> Self {
-        Self { record, guard: Guard::new(Cow::Owned(set), hold).with_token(token) }
+    pub(super) fn new(record: T, guard: OwnedGuard<K>) -> Self {
+        Self { record, guard }
     }
 
     /// Frees the keys, and returns the record.
@@ -72,7 +70,7 @@ impl<T, K> Locked<T, K> {
         (self.record, self.guard.detach())
     }
 
-    /// The hold's [fencing token](Guard::token).
+    /// The hold's [fencing token](crate::Guard::token).
     pub fn token(&self) -> u64 {
         self.guard.token()
     }

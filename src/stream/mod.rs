@@ -1,41 +1,38 @@
 //! The stream operators. Start from [`LockStreamExt`]; every option is on [`Lock`] or [`Process`].
 //!
-//! The other types here appear in the operators' signatures, and are rarely named.
+//! The other types here appear in the operators' signatures. [`Buffer`] and [`Mode`] are the bounds
+//! for a function that takes any Lock.
 
-mod checkpoint;
-mod chunks;
-pub(crate) mod desk;
-mod drain;
-mod error;
+// A record goes one way through four parts: `buffer`, `scheduler`, `runner` and `progress`.
+// `intake` joins the first two to the table, for both operators: `lock` and `process`.
+pub(crate) mod buffer;
+pub(crate) mod error;
 mod ext;
-pub(crate) mod feed;
-pub(crate) mod gate;
-pub(crate) mod link;
+pub(crate) mod intake;
 mod lock;
 mod locked;
-pub(crate) mod mode;
+mod misuse;
+mod mode;
 mod options;
-mod outputs;
+mod permit;
 mod process;
-pub(crate) mod records;
-mod retry;
-pub(crate) mod section;
-pub(crate) mod share;
-pub(crate) mod tracking;
+pub(crate) mod progress;
+mod runner;
+pub(crate) mod scheduler;
 mod unlock;
 mod unlock_by;
-mod workers;
 
-pub use checkpoint::Checkpoint;
-pub use chunks::Chunks;
+pub use buffer::{
+    AllKeys, Buffer, Input, Keys, Many, One, Pairable, Records, Results, Unit, Unpartitioned,
+};
 pub use error::{Error, HandedBack};
 pub use ext::LockStreamExt;
 pub use lock::Lock;
 pub use locked::Locked;
-pub use mode::{Cancelling, PassingErrors, Plain, Refusing};
+pub use mode::{Cancelling, Keep, Mode, PassingErrors, Plain, Refusing};
 pub use process::Process;
-pub use records::{AllKeys, Items, OneKey, Records, Results};
-pub use retry::Retry;
-pub use section::{Attempt, Fallible, Simple};
+pub use progress::Checkpoint;
+pub use runner::{Attempt, CanFail, Fallible, Section, WithAttempt};
+pub use scheduler::Retry;
 pub use unlock::{Unlock, Unlockable};
 pub use unlock_by::{StrictUnlockBy, UnlockBy};

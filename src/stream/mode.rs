@@ -18,22 +18,37 @@ pub enum Refusing {}
 #[derive(Debug)]
 pub enum Cancelling {}
 
+/// What can go wrong in a [`Lock`](crate::Lock): one of [`Plain`], [`PassingErrors`], [`Refusing`]
+/// and [`Cancelling`].
 pub trait Mode {
-    const HANDS_BACK: bool;
     /// This mode, once it can also refuse.
-    type Refusing: Mode;
+    type Refusing: Mode<Refusing = Self::Refusing>;
+    /// The item for an output `U`, where what goes wrong is an [`Error<T, I, S>`].
     type Item<U, T, I, S>;
 
+    #[doc(hidden)]
+    const HANDS_BACK: bool;
+
+    #[doc(hidden)]
     fn item<U, T, I, S>(outcome: Result<U, Error<T, I, S>>) -> Self::Item<U, T, I, S>;
 }
 
-/// What `process` keeps of a record while its section runs.
+/// A [`Mode`] in which `process` can run on work `T`. In [`Cancelling`], `T` has to be `Clone`.
+#[diagnostic::on_unimplemented(
+    message = "`{T}` must be `Clone`, since a section that is cancelled hands its record back",
+    note = "derive `Clone` for the record or put it in an `Arc`"
+)]
 pub trait Keep<T>: Mode {
+    #[doc(hidden)]
     const CANCELS: bool;
+    /// What is kept of a record while its section runs.
+    #[doc(hidden)]
     type Kept;
 
+    #[doc(hidden)]
     fn keep(record: &T) -> Self::Kept;
 
+    #[doc(hidden)]
     fn original(kept: Self::Kept) -> T;
 }
 
@@ -97,6 +112,7 @@ macro_rules! keeps_nothing {
 }
 keeps_nothing!(Plain, PassingErrors, Refusing);
 
+#[diagnostic::do_not_recommend]
 impl<T: Clone> Keep<T> for Cancelling {
     const CANCELS: bool = true;
     type Kept = T;

@@ -5,16 +5,16 @@ use std::time::Duration;
 
 use futures::FutureExt;
 
-use super::drain::Drain;
-use super::feed::Feed;
+use super::buffer::{Buffer, Input, Keys, Many, Records, Unit};
+use super::intake::Drain;
 use super::mode::{Cancelling, Keep, Mode};
-use super::records::{Input, Keys, Records};
-use super::{Attempt, Chunks, Fallible, Lock, Process, Simple};
+use super::scheduler::second_grant::Granter;
+use super::{Attempt, Fallible, Lock, Process, WithAttempt};
 use crate::metrics::nanos;
-use crate::table::Terms;
-use crate::{Key, nonzero};
+use crate::nonzero;
+use crate::set::Key;
 
-impl<F: Feed, M: Mode> Lock<F, M> {
+impl<B: Buffer, M: Mode> Lock<B, M> {
     /// Runs `section` on each record while it holds its keys, at most `concurrency` at once, and
     /// yields the outputs as they finish. This is Lock, critical section and Unlock in one operator.
     ///
@@ -46,13 +46,48 @@ impl<F: Feed, M: Mode> Lock<F, M> {
     ///
     /// If `concurrency` is 0.
     #[track_caller]
-    pub fn process<S, Fut>(self, concurrency: usize, section: S) -> Process<F, M, Simple<S>>
+    pub fn process<S, Fut>(self, concurrency: usize, section: S) -> Process<B, S, M>
     where
-        M: Keep<F::Work>,
-        S: FnMut(F::Work) -> Fut,
+        M: Keep<B::Work>,
+        S: FnMut(B::Work) -> Fut,
         Fut: Future,
     {
-        Process::new(self.feed, concurrency, Simple(section))
+        Process::new(self.intake, concurrency, section)
+    }
+
+    /// [`process`](Self::process) for a section that needs its [`Attempt`], to send the fencing
+    /// token with a request or to renew a [lease](Self::lease).
+    ///
+    /// ```
+    /// use futures::{StreamExt, stream};
+    /// use lockset::{LockSet, LockStreamExt};
+    ///
+    /// # futures::executor::block_on(async {
+    /// let accounts = LockSet::<u64>::new("accounts");
+    /// let tokens: Vec<u64> = stream::iter([7, 7])
+    ///     .lock_by(&accounts, |account| *account)
+    ///     .process_with(256, |_account, attempt| async move { attempt.token() })
+    ///     .collect()
+    ///     .await;
+    /// assert!(tokens[0] < tokens[1]);
+    /// # });
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// If `concurrency` is 0.
+    #[track_caller]
+    pub fn process_with<S, Fut>(
+        self,
+        concurrency: usize,
+        section: S,
+    ) -> Process<B, WithAttempt<S>, M>
+    where
+        M: Keep<B::Work>,
+        S: FnMut(B::Work, Attempt) -> Fut,
+        Fut: Future,
+    {
+        Process::new(self.intake, concurrency, WithAttempt(section))
     }
 
     /// [`process`](Self::process) for a section that can fail, and so can be
@@ -91,13 +126,13 @@ impl<F: Feed, M: Mode> Lock<F, M> {
         self,
         concurrency: usize,
         section: S,
-    ) -> Process<F, Cancelling, Fallible<S>>
+    ) -> Process<B, Fallible<S>, Cancelling>
     where
-        F::Work: Clone,
-        S: FnMut(F::Work, Attempt) -> Fut,
+        B::Work: Clone,
+        S: FnMut(B::Work, Attempt) -> Fut,
         Fut: Future<Output = Result<U, E>>,
     {
-        Process::new(self.feed, concurrency, Fallible(section))
+        Process::new(self.intake, concurrency, Fallible(section))
     }
 
     /// Names the Lock in reports and metrics. The default is its place in the source.
@@ -105,15 +140,14 @@ impl<F: Feed, M: Mode> Lock<F, M> {
     /// Locks with one name are measured together, and the set keeps each name's measurements for
     /// its whole life, so do not make a name for each request.
     #[track_caller]
-    pub fn named(mut self, name: impl Into<Cow<'static, str>>) -> Self {
-        self.feed.gate().configure().name = name.into();
-        self
+    pub fn named(self, name: impl Into<Cow<'static, str>>) -> Self {
+        self.with(|intake| intake.connection.name = name.into())
     }
 
     /// Labels the Lock's holds, for [`holders`](crate::LockSet::holders) and reports.
     #[track_caller]
     pub fn owner(self, label: impl AsRef<str>) -> Self {
-        self.with(|terms| terms.owner = Some(label.as_ref().into()))
+        self.with(|intake| intake.connection.terms.owner = Some(label.as_ref().into()))
     }
 
     /// Stops reading the input while this many records are in the buffer. Records that are granted
@@ -121,7 +155,7 @@ impl<F: Feed, M: Mode> Lock<F, M> {
     #[track_caller]
     pub fn max_waiting(self, limit: usize) -> Self {
         let limit = nonzero("max_waiting", limit);
-        self.with(|terms| terms.max_waiting = limit)
+        self.with(|intake| intake.connection.status.max_waiting = limit)
     }
 
     /// Stops reading the input while this many of the Lock's records hold keys, as happens when
@@ -130,33 +164,33 @@ impl<F: Feed, M: Mode> Lock<F, M> {
     #[track_caller]
     pub fn max_held(self, limit: usize) -> Self {
         let limit = nonzero("max_held", limit);
-        self.with(|terms| terms.max_held = limit)
+        self.with(|intake| intake.connection.terms.max_held = limit)
     }
 
     /// Goes on reading when the buffer is full, and hands back each record that would have to wait,
     /// with [`Reason::BufferFull`](crate::Reason). That leaves a gap in its keys' order.
     #[track_caller]
-    pub fn refuse_when_full(self) -> Lock<F, M::Refusing> {
-        self.with(|terms| terms.refuse_when_full = true)
+    pub fn refuse_when_full(self) -> Lock<B, M::Refusing> {
+        self.with(|intake| intake.connection.refuses_when_full = true)
     }
 
     /// Hands a record back, with [`Reason::KeyFull`](crate::Reason), if this many are already
     /// waiting on one of its keys. A stuck key then cannot fill the buffer and stop the others, but
-    /// each refusal leaves a gap in that key's order.
+    /// each refusal leaves a gap in that key's order. `None` sets no limit.
     #[track_caller]
-    pub fn max_waiting_per_key(self, limit: usize) -> Lock<F, M::Refusing> {
-        let limit = nonzero("max_waiting_per_key", limit);
-        self.with(|terms| terms.max_waiting_per_key = limit)
+    pub fn max_waiting_per_key(self, limit: impl Into<Option<usize>>) -> Lock<B, M::Refusing> {
+        let limit = nonzero("max_waiting_per_key", limit.into().unwrap_or(usize::MAX));
+        self.with(|intake| intake.connection.terms.max_waiting_per_key = limit)
     }
 
     /// Hands a record back, with [`Reason::TimedOut`](crate::Reason), once it has waited this long.
-    /// It leaves all its queues, and so leaves a gap in its keys' order.
+    /// It leaves all its queues, and so leaves a gap in its keys' order. `None` sets no limit.
     #[track_caller]
-    pub fn max_wait(self, duration: Duration) -> Lock<F, M::Refusing> {
-        self.with(|terms| terms.max_wait = Some(nanos(duration)))
+    pub fn max_wait(self, duration: impl Into<Option<Duration>>) -> Lock<B, M::Refusing> {
+        self.with(|intake| intake.connection.terms.max_wait = duration.into().map(nanos))
     }
 
-    /// Limits how long a record may hold its keys without renewing.
+    /// Limits how long a record may hold its keys without renewing. `None` sets no limit.
     ///
     /// In the pair, the lease starts at the grant. When it ends the keys move on at once, and the
     /// holder can learn that from its [guard](crate::Locked::guard). A record whose lease ends
@@ -169,8 +203,8 @@ impl<F: Feed, M: Mode> Lock<F, M> {
     /// Cancelling does not undo a request that was already sent. To be safe from one that lands
     /// late, send the [token](crate::Guard::token) with it, and have the receiver refuse old ones.
     #[track_caller]
-    pub fn lease(self, duration: Duration) -> Lock<F, Cancelling> {
-        self.with(|terms| terms.lease = Some(nanos(duration)))
+    pub fn lease(self, duration: impl Into<Option<Duration>>) -> Lock<B, Cancelling> {
+        self.with(|intake| intake.connection.terms.lease = duration.into().map(nanos))
     }
 
     /// Stops reading the input when `signal` completes, and ends once what is inside has finished.
@@ -199,24 +233,46 @@ impl<F: Feed, M: Mode> Lock<F, M> {
     /// ```
     #[track_caller]
     pub fn drain_on(
-        mut self,
+        self,
         signal: impl Future + Send + 'static,
         grace: Duration,
-    ) -> Lock<F, Cancelling> {
-        let gate = self.feed.gate();
-        gate.track();
-        gate.drain = Some(Box::new(Drain::Armed(signal.map(drop).boxed(), grace)));
-        Lock::new(self.feed)
+    ) -> Lock<B, Cancelling> {
+        self.with(|intake| {
+            intake.track();
+            intake.input.drain = Some(Box::new(Drain::Armed(signal.map(drop).boxed(), grace)));
+        })
     }
 
+    /// Turns on the error port and sets nothing. No later option changes the Lock's type, so each
+    /// can be set or not as a configuration says.
+    ///
+    /// ```
+    /// use futures::stream;
+    /// use lockset::{LockSet, LockStreamExt};
+    ///
+    /// # let sheds_load = true;
+    /// let accounts = LockSet::<u64>::new("accounts");
+    /// let mut lock = stream::iter([7]).lock_by(&accounts, |account| *account).with_error_port();
+    /// if sheds_load {
+    ///     lock = lock.refuse_when_full();
+    /// }
+    /// ```
     #[track_caller]
-    fn with<N>(mut self, change: impl FnOnce(&mut Terms)) -> Lock<F, N> {
-        change(&mut self.feed.gate().configure().terms);
-        Lock::new(self.feed)
+    pub fn with_error_port(self) -> Lock<B, Cancelling> {
+        self.with(|_| {})
     }
 }
 
-impl<I: Input, K: Key, F: Keys<I::Record, K>, M: Mode> Lock<Records<I, K, F>, M> {
+impl<B: Buffer, M> Lock<B, M> {
+    /// Has each record also get its keys from `granter`.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn with_second_grant(self, granter: impl Granter<B::Key> + 'static) -> Lock<B, Cancelling> {
+        self.with(|intake| intake.set_granter(Box::new(granter)))
+    }
+}
+
+impl<I: Input, K: Key, F: Keys<I::Record, K>, U: Unit, M: Mode> Lock<Records<I, K, F, U>, M> {
     /// Takes a record's key as a reader where `is_shared` says so. Readers hold a key together, but
     /// never pass a writer that came first. One record can read some keys and write others.
     ///
@@ -234,15 +290,12 @@ impl<I: Input, K: Key, F: Keys<I::Record, K>, M: Mode> Lock<Records<I, K, F>, M>
     /// # });
     /// ```
     #[track_caller]
-    pub fn shared_if(
-        mut self,
-        is_shared: impl FnMut(&I::Record, &K) -> bool + Send + 'static,
-    ) -> Self {
-        self.feed.gate.configure();
-        self.feed.is_shared = Some(Box::new(is_shared));
-        self
+    pub fn shared_if(self, is_shared: impl FnMut(&I::Record, &K) -> bool + Send + 'static) -> Self {
+        self.with(|intake| intake.buffer.is_shared = Some(Box::new(is_shared)))
     }
+}
 
+impl<I: Input, K: Key, F: Keys<I::Record, K>, M: Mode> Lock<Records<I, K, F>, M> {
     /// Gives each section of `process` a `Vec` of all that is waiting for its key, in order and up
     /// to `limit`, so that one round trip to a database can serve them all.
     ///
@@ -268,8 +321,8 @@ impl<I: Input, K: Key, F: Keys<I::Record, K>, M: Mode> Lock<Records<I, K, F>, M>
     /// # });
     /// ```
     #[track_caller]
-    pub fn in_chunks(mut self, limit: usize) -> Lock<Chunks<I, K, F>, M> {
-        self.feed.gate.configure();
-        Lock::new(Chunks::new(self.feed, nonzero("in_chunks", limit)))
+    pub fn in_chunks(mut self, limit: usize) -> Lock<Records<I, K, F, Many>, M> {
+        self.intake.set_chunk_limit(limit);
+        Lock::from_intake(self.intake.into_inner().map_buffer(Records::into_many))
     }
 }

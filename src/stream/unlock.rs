@@ -9,6 +9,10 @@ use futures::Stream;
 use super::Locked;
 
 /// An item that carries a hold: a [`Locked`], a `LockedBatch`, or a `Result` of either.
+#[diagnostic::on_unimplemented(
+    message = "`unlock` needs records that hold their keys, and `{Self}` holds none",
+    note = "`process` unlocks by itself; in the pair, pass the `Locked` on from each step"
+)]
 pub trait Unlockable {
     /// The item without its hold.
     type Unlocked;

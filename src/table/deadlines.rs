@@ -1,106 +1,99 @@
-//! A binary heap of deadlines that can also remove any one of them in logarithmic time.
+//! The table's time, and what is due when.
 
-use super::Nanos;
-use super::pool::NIL;
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
-#[derive(Clone, Copy)]
-struct Deadline {
-    /// The time, then the order of insertion, so that equal deadlines pass first in, first out.
-    rank: (Nanos, u64),
-    id: u32,
+use super::list::{Linked, Links, List};
+use super::{Nanos, Notice, Pool, Table};
+
+/// What a deadline is for. A hold's comes first, so a wait that ends with a lease gets the key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Kind {
+    Hold,
+    Wait,
 }
 
-#[derive(Default)]
+struct Deadline {
+    at: (Nanos, Kind),
+    /// The id of the hold or the waiter.
+    subject: u32,
+    links: Links,
+}
+
+impl Linked for Deadline {
+    #[inline]
+    fn links(&mut self) -> &mut Links {
+        &mut self.links
+    }
+}
+
+/// Deadlines that are set at one time usually fall at one time, and so share an entry of the map.
 pub(super) struct Deadlines {
-    heap: Vec<Deadline>,
-    /// Where each id stands in `heap`.
-    positions: Vec<u32>,
-    inserted: u64,
+    pub now: Nanos,
+    by_time: BTreeMap<(Nanos, Kind), List>,
+    pool: Pool<Deadline>,
+    /// The table's owner has been told of no deadline before this.
+    announced: Nanos,
 }
 
 impl Deadlines {
-    pub fn first(&self) -> Option<(Nanos, u32)> {
-        self.heap.first().map(|deadline| (deadline.rank.0, deadline.id))
+    pub fn new() -> Self {
+        Self { now: 0, by_time: BTreeMap::new(), pool: Pool::default(), announced: Nanos::MAX }
     }
 
-    pub fn get(&self, id: u32) -> Option<Nanos> {
-        Some(self.heap.get(*self.positions.get(id as usize)? as usize)?.rank.0)
+    pub fn set_reserve(&mut self, deadlines: usize) {
+        self.pool.set_reserve(deadlines);
     }
 
-    /// Sets the deadline of `id`, replacing any that it had.
-    pub fn set(&mut self, id: u32, at: Nanos) {
-        self.remove(id);
-        if self.positions.len() <= id as usize {
-            self.positions.resize(id as usize + 1, NIL);
-        }
-        self.inserted += 1;
-        let deadline = Deadline { rank: (at, self.inserted), id };
-        self.heap.push(deadline);
-        self.rise(self.heap.len() - 1, deadline);
-    }
-
-    #[inline]
     pub fn remove(&mut self, id: u32) {
-        if let Some(position) = self.positions.get_mut(id as usize).filter(|at| **at != NIL) {
-            let hole = std::mem::replace(position, NIL);
-            self.fill(hole as usize);
+        let Deadline { at, links, .. } = self.pool.remove(id);
+        if let Entry::Occupied(mut list) = self.by_time.entry(at) {
+            list.get_mut().unlink(&mut self.pool, links);
+            if list.get().is_empty() {
+                list.remove();
+            }
         }
     }
 
-    /// The last deadline is usually the latest, so the hole sinks to the bottom before it is filled.
-    fn fill(&mut self, mut hole: usize) {
-        let Some(last) = self.heap.pop() else { return };
-        let len = self.heap.len();
-        if hole == len {
-            return;
-        }
-        while 2 * hole + 1 < len {
-            let left = 2 * hole + 1;
-            let right_first = left + 1 < len && self.heap[left + 1].rank < self.heap[left].rank;
-            let child = left + usize::from(right_first);
-            self.place(hole, self.heap[child]);
-            hole = child;
-        }
-        self.rise(hole, last);
+    pub fn time_left(&self, id: u32) -> Option<Nanos> {
+        Some(self.pool.get(id)?.at.0.saturating_sub(self.now))
     }
 
-    fn rise(&mut self, mut hole: usize, deadline: Deadline) {
-        while hole > 0 && deadline.rank < self.heap[(hole - 1) / 2].rank {
-            self.place(hole, self.heap[(hole - 1) / 2]);
-            hole = (hole - 1) / 2;
-        }
-        self.place(hole, deadline);
-    }
-
-    fn place(&mut self, position: usize, deadline: Deadline) {
-        self.heap[position] = deadline;
-        self.positions[deadline.id as usize] = position as u32;
+    /// The subject of the earliest deadline that has passed.
+    pub fn first_due(&self) -> Option<(Kind, u32)> {
+        let (&(at, kind), list) = self.by_time.first_key_value()?;
+        (at <= self.now).then(|| (kind, self.pool[list.head].subject))
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use std::collections::BTreeMap;
+impl<K> Table<K> {
+    /// The time that the table was last told.
+    pub fn now(&self) -> Nanos {
+        self.deadlines.now
+    }
 
-    use super::*;
+    /// When [`advance`](Self::advance) next has work.
+    pub fn next_deadline(&mut self) -> Option<Nanos> {
+        let first = self.deadlines.by_time.first_key_value();
+        self.deadlines.announced = first.map_or(Nanos::MAX, |((at, _), _)| *at);
+        Some(self.deadlines.announced).filter(|at| *at < Nanos::MAX)
+    }
 
-    #[test]
-    fn the_first_deadline_is_the_earliest_and_then_the_oldest() {
-        let mut random = fastrand::Rng::with_seed(1);
-        let mut deadlines = Deadlines::default();
-        let mut model = BTreeMap::new();
-        for step in 0..20_000 {
-            let id = random.u32(..64);
-            if random.bool() {
-                let at = random.u64(..16);
-                deadlines.set(id, at);
-                model.insert(id, (at, step));
-            } else {
-                deadlines.remove(id);
-                model.remove(&id);
-            }
-            let earliest = model.iter().min_by_key(|(_, rank)| **rank);
-            assert_eq!(deadlines.first(), earliest.map(|(id, rank)| (rank.0, *id)));
+    /// Gives the notice of an earlier deadline again, if there is any deadline.
+    pub fn announce_deadline(&mut self) {
+        if self.next_deadline().is_some() {
+            self.notices.push_back(Notice::EarlierDeadline);
         }
+    }
+
+    pub(super) fn add_deadline(&mut self, kind: Kind, subject: u32, after: Nanos) -> u32 {
+        let Deadlines { now, by_time, pool, announced } = &mut self.deadlines;
+        let at = (now.saturating_add(after), kind);
+        if at.0 < *announced {
+            *announced = at.0;
+            self.notices.push_back(Notice::EarlierDeadline);
+        }
+        let deadline = Deadline { at, subject, links: Links::NONE };
+        by_time.entry(at).or_insert(List::EMPTY).push(pool, deadline)
     }
 }

@@ -1,78 +1,98 @@
 //! Holds, from grant to release.
+//!
+//! ```text
+//!               defer                     start                   detach
+//!  Deferred ◀────────── Granted ─────────────────────▶ Held ──────────────▶ Detached
+//!           ──────────▶    │
+//!              confirm     │ start
+//!                          ▼            pause
+//!                       Running ─────────────────────▶ Paused
+//!                        │   │  ◀─────────────────────   │
+//!                   park │   │ revoke     start          │ revoke
+//!                        ▼   ▼                           │
+//!                   Parked ◀── Cancelling ◀──────────────┘
+//!                          park
+//! ```
+//!
+//! Releasing ends a hold in any state. Revoking ends it too, except where work may be going on
+//! under it: then it is `Cancelling`, and keeps its keys until its client says that this has stopped.
 
+use super::deadlines::Kind;
 use super::list::{Linked, Links};
 use super::pool::NIL;
-use super::{MeterId, PortId, Reason, Role, Sample, Table};
+use super::{Claim, ClientId, KeyId, Nanos, Notice, Reason, Sample, Table};
 
-/// Names a hold. The token makes a stale id match nothing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Names a hold. The serial makes a stale id match nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct HoldId {
+    pub(super) serial: u64,
     pub(super) index: u32,
-    pub(crate) token: u64,
 }
 
-/// Where the record that holds a key is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "snake_case"))]
-#[non_exhaustive]
-pub enum Place {
-    /// Granted, and still inside its Lock, which has no free worker or has not been asked for it.
+impl HoldId {
+    /// Names no hold.
+    pub const NONE: Self = Self { serial: 0, index: NIL };
+
+    /// The number of its grant, which is its token unless it was [confirmed](Table::confirm).
+    #[inline]
+    pub fn serial(self) -> u64 {
+        self.serial
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    /// Its client has not started to use it.
     Granted,
-    /// Inside an operator that nobody is polling. Only reports tell this apart.
-    Unpolled,
-    /// Granted in this process, and waiting for the store.
-    AtStore,
-    /// Somewhere between its Lock and its Unlock.
-    Downstream,
-    /// Detached, and awaiting an Unlock by token or by key.
+    /// Its client is waiting for something else, under the wait limit, before it can use it.
+    Deferred,
+    /// In use, under the lease, by a holder that cannot be stopped.
+    Held,
+    /// Held, until a release names its key or its token.
     Detached,
-    /// In a section that is running.
+    /// In use, under the lease, by work that its client can stop.
     Running,
-    /// Sleeping until its next attempt.
-    BackingOff,
-    /// Handed back in an error that has been neither settled nor dropped.
-    HandedBack,
-    /// Held by a guard.
-    Guard,
+    /// Between two runs.
+    Paused,
+    /// Revoked, and waiting for its client to stop the work.
+    Cancelling(Reason),
+    /// Kept after the last run, with no lease.
+    Parked,
 }
 
-/// One key of a granted record. The record's first hold, its lead, has the state of them all.
+/// One key of a granted request. Its first, the *lead*, has the state of them all.
 #[derive(Clone, Copy)]
 pub(super) struct Hold {
+    pub serial: u64,
     pub token: u64,
-    /// `NIL` for a record without keys.
-    pub entry: u32,
-    pub port: PortId,
+    key: KeyId,
+    pub client: ClientId,
     /// The other holders of the same key.
     pub links: Links,
     pub lead: u32,
-    /// The record's next key.
+    /// The request's next key.
     pub sibling: u32,
-    pub place: Place,
-    /// Why the section under this hold has to stop.
-    pub revoked: Option<Reason>,
-    pub sampled: bool,
-    /// Whether a lease, a watcher, a tether or the index of detached holds may refer to it.
-    pub referenced: bool,
+    pub tag: u32,
+    pub deadline: u32,
+    pub state: State,
+    pub is_sampled: bool,
+    pub is_watched: bool,
+    /// Whether it is in the table's index of tokens.
+    pub is_indexed: bool,
+    /// Whether it and all the holders before it on its key are in that index.
+    pub was_walked: bool,
 }
 
 impl Hold {
-    /// The lead of a record, alone on its key.
-    #[inline(always)]
-    pub fn new(token: u64, lead: u32, entry: u32, port: PortId, place: Place) -> Self {
-        let links = Links { prev: NIL, next: NIL };
-        Self {
-            token,
-            entry,
-            port,
-            links,
-            lead,
-            sibling: NIL,
-            place,
-            revoked: None,
-            sampled: false,
-            referenced: false,
-        }
+    /// `None` for a request without keys.
+    #[inline]
+    pub fn key(&self) -> Option<KeyId> {
+        (self.key.0 != NIL).then_some(self.key)
+    }
+
+    #[inline]
+    pub fn id(&self) -> HoldId {
+        HoldId { serial: self.serial, index: self.lead }
     }
 }
 
@@ -86,139 +106,225 @@ impl Linked for Hold {
 impl<K> Table<K> {
     #[inline(always)]
     pub(super) fn live(&self, id: HoldId) -> Option<&Hold> {
-        self.holds.get(id.index).filter(|hold| hold.token == id.token)
+        self.holds.get(id.index).filter(|hold| hold.serial == id.serial)
     }
 
-    #[inline]
-    pub(super) fn live_mut(&mut self, id: HoldId) -> Option<&mut Hold> {
-        self.holds.get_mut(id.index).filter(|hold| hold.token == id.token)
-    }
-
-    #[inline]
-    pub fn is_live(&self, id: HoldId) -> bool {
-        self.live(id).is_some()
-    }
-
-    /// Gives a record its keys, each an entry and whether it is shared.
     #[inline(always)]
-    pub(super) fn grant(&mut self, port: PortId, keys: &[(u32, bool)], sampled: bool) -> HoldId {
-        let token = self.moment();
-        let lead = self.holds.next_id();
-        let mut hold = Hold { sampled, ..Hold::new(token, lead, NIL, port, Place::Granted) };
-        if keys.is_empty() {
+    pub(super) fn live_mut(&mut self, id: HoldId) -> Option<&mut Hold> {
+        self.holds.get_mut(id.index).filter(|hold| hold.serial == id.serial)
+    }
+
+    /// `None` once the hold has ended.
+    #[inline]
+    pub fn hold_state(&self, id: HoldId) -> Option<State> {
+        Some(self.live(id)?.state)
+    }
+
+    #[inline(always)]
+    pub(super) fn grant(
+        &mut self,
+        client_id: ClientId,
+        claims: &[Claim],
+        state: State,
+        tag: u32,
+        is_sampled: bool,
+    ) -> HoldId {
+        let (serial, lead) = (self.serials.next(), self.holds.next_id());
+        let hold = Hold {
+            serial,
+            token: serial,
+            key: KeyId(NIL),
+            client: client_id,
+            links: Links::NONE,
+            lead,
+            sibling: NIL,
+            tag,
+            deadline: NIL,
+            state,
+            is_sampled,
+            is_watched: false,
+            is_indexed: false,
+            was_walked: false,
+        };
+        if claims.is_empty() {
             self.holds.insert(hold);
         }
         let mut previous = NIL;
-        for &(entry, shared) in keys {
-            let id = self.holds.next_id();
-            let state = &mut self.entries[entry];
-            state.shared = shared;
-            (hold.entry, hold.links) = (entry, state.holders.append(&mut self.holds, id));
-            self.holds.insert(hold);
+        for claim in claims {
+            let entry = &mut self.keys[claim.key];
+            entry.held_as = claim.access;
+            let id = entry.holders.push(&mut self.holds, Hold { key: claim.key, ..hold });
             if previous != NIL {
                 self.holds[previous].sibling = id;
             }
             previous = id;
         }
 
-        let port = self.port_mut(port);
-        port.held += 1;
-        let (meter, lease, role) = (port.meter, port.terms.lease, port.terms.role);
-        self.meter_mut(meter).grant();
-        self.held.rise();
-        if sampled {
-            self.sample(Sample::Granted { token });
+        let client = &mut self.clients[client_id];
+        client.held += 1;
+        self.meters.count(client.meter, |counters| counters.held.rise());
+        if client.terms.lease.is_some() {
+            self.restart_lease(lead);
         }
-        if let Some(lease) = lease
-            && !matches!(role, Role::Section { .. })
-        {
-            self.start_lease(lead, lease);
+        if is_sampled {
+            self.sample(Sample::Granted { serial });
         }
-        HoldId { index: lead, token }
+        HoldId { serial, index: lead }
+    }
+
+    /// Starts to use a granted or paused hold, as `Held` or `Running`. It is false if the hold has
+    /// been revoked, which its client hears of as an event.
+    #[inline(always)]
+    pub fn start(&mut self, id: HoldId, state: State, tag: u32) -> bool {
+        let Some(hold) = self.live_mut(id) else { return false };
+        if let State::Cancelling(_) = hold.state {
+            return false;
+        }
+        (hold.state, hold.tag) = (state, tag);
+        if state == State::Running && (hold.deadline != NIL || self.is_timed()) {
+            self.restart_lease(id.index);
+        }
+        true
+    }
+
+    /// Sets a grant aside until it is [confirmed](Self::confirm).
+    pub fn defer(&mut self, id: HoldId) {
+        if let Some(hold) = self.live_mut(id) {
+            hold.state = State::Deferred;
+            let client = hold.client;
+            self.set_deadline(id.index, self.clients[client].terms.max_wait);
+        }
+    }
+
+    /// Makes a deferred grant usable again, with this token.
+    pub fn confirm(&mut self, id: HoldId, token: u64) {
+        if let Some(hold) = self.live_mut(id).filter(|hold| hold.state == State::Deferred) {
+            hold.state = State::Granted;
+            self.set_token(id, token);
+            self.restart_lease(id.index);
+        }
+    }
+
+    /// Notes that the work under a hold has stopped, to go on after [`Event::Due`](super::Event)
+    /// if there is a `delay`. An ended lease is then forgotten, but a release by force is not.
+    pub fn pause(&mut self, id: HoldId, tag: u32, delay: Option<Nanos>) {
+        let forced = State::Cancelling(Reason::Forced);
+        if let Some(hold) = self.live_mut(id).filter(|hold| hold.state != forced) {
+            (hold.state, hold.tag) = (State::Paused, tag);
+            self.set_deadline(id.index, delay);
+        }
+    }
+
+    /// Notes that the work under a hold has stopped for good, and says whether it keeps its keys.
+    /// A release by force that was waiting for this takes them.
+    pub fn park(&mut self, id: HoldId) -> bool {
+        let Some(hold) = self.live_mut(id) else { return false };
+        if hold.state == State::Cancelling(Reason::Forced) {
+            return !self.release(id);
+        }
+        hold.state = State::Parked;
+        self.set_deadline(id.index, None);
+        true
+    }
+
+    /// Starts the lease of a hold that is in use again. Any other is counted as late.
+    pub fn renew(&mut self, id: HoldId) -> bool {
+        let is_in_use = matches!(self.hold_state(id), Some(State::Held | State::Running));
+        if is_in_use {
+            self.restart_lease(id.index);
+        } else {
+            self.meters.total.late += 1;
+        }
+        is_in_use
+    }
+
+    fn restart_lease(&mut self, lead: u32) {
+        let hold = &self.holds[lead];
+        let terms = &self.clients[hold.client].terms;
+        let has_begun = hold.state != State::Granted || terms.lease_starts_at_grant;
+        self.set_deadline(lead, terms.lease.filter(|_| has_begun));
+    }
+
+    pub(super) fn set_deadline(&mut self, lead: u32, after: Option<Nanos>) {
+        let new = after.map_or(NIL, |after| self.add_deadline(Kind::Hold, lead, after));
+        match std::mem::replace(&mut self.holds[lead].deadline, new) {
+            NIL => {}
+            old => self.deadlines.remove(old),
+        }
+    }
+
+    /// Asks for a [`Notice`] when the hold is asked to stop, and when it ends. It is false if the
+    /// hold has ended already.
+    pub fn watch(&mut self, id: HoldId) -> bool {
+        self.live_mut(id).map(|hold| hold.is_watched = true).is_some()
     }
 
     /// Frees a hold's keys. A hold that was lost before frees nothing, and is counted as late.
     #[inline(always)]
     pub fn release(&mut self, id: HoldId) -> bool {
-        self.release_plainly(id) || self.release_in_general(id)
+        let Some(hold) = self.holds.remove_if(id.index, |hold| hold.serial == id.serial) else {
+            self.meters.total.late += 1;
+            return false;
+        };
+        self.count_release(hold.client);
+        self.leave_key(id.index, hold);
+        if hold.sibling != NIL {
+            self.leave_other_keys(hold.sibling);
+        }
+        true
     }
 
     #[inline(never)]
-    fn release_in_general(&mut self, id: HoldId) -> bool {
-        let live = self.is_live(id);
-        if live {
-            self.end_hold(id.index);
-        } else {
-            self.late += 1;
-        }
-        live
+    pub fn release_each(&mut self, ids: &[HoldId]) {
+        ids.iter().for_each(|&id| _ = self.release(id));
     }
 
-    pub fn release_all(&mut self, ids: &[HoldId]) {
-        for &id in ids {
+    /// Frees the keys of a request that has been given up unfinished, and counts it as cancelled.
+    pub fn cancel(&mut self, id: HoldId) {
+        if let Some(hold) = self.live(id) {
+            self.meters.count(self.clients[hold.client].meter, |counters| counters.cancelled += 1);
             self.release(id);
         }
     }
 
-    /// Takes back a grant whose record was dropped with its operator, and counts it as cancelled.
-    pub fn cancel_grant(&mut self, meter: MeterId, id: HoldId) {
-        if self.is_live(id) {
-            self.end_hold(id.index);
+    /// Takes a hold, which has left the pool, off one of its keys.
+    #[inline(always)]
+    fn leave_key(&mut self, index: u32, hold: Hold) {
+        let Hold { serial, token, deadline, is_sampled, is_watched, is_indexed, .. } = hold;
+        if deadline != NIL {
+            self.deadlines.remove(deadline);
         }
-        self.lost_unclaimed.remove(&id.token);
-        let totals = &mut self.meter_mut(meter).totals;
-        totals.granted -= 1;
-        totals.released -= 1;
-        totals.cancelled += 1;
+        if is_sampled | is_watched | is_indexed {
+            let is_sampled = is_sampled && hold.lead == index;
+            self.announce_end(HoldId { serial, index }, token, is_sampled, is_watched);
+        }
+        let Some(key) = hold.key() else { return };
+        let Some(entry) = self.keys.drop_claim(key) else { return };
+        entry.holders.unlink(&mut self.holds, hold.links);
+        if !entry.holders.is_empty() {
+            entry.unmoved_since = self.serials.next();
+        } else if !entry.queue.is_empty() {
+            self.advance_queue(key);
+        }
     }
 
-    pub(super) fn end_hold(&mut self, lead: u32) {
-        let Hold { token, port: port_id, sampled, referenced, .. } = self.holds[lead];
-        if sampled | referenced {
-            self.forget_hold(lead, token, sampled);
+    #[inline(never)]
+    fn leave_other_keys(&mut self, mut index: u32) {
+        while index != NIL {
+            let hold = self.holds.remove(index);
+            self.leave_key(index, hold);
+            index = hold.sibling;
         }
-        let port = self.port_mut(port_id);
-        let was_at_limit = port.held == port.terms.max_held;
-        port.held -= 1;
-        let meter = port.meter;
-        self.meter_mut(meter).release();
-        self.held.fall();
-        if was_at_limit {
-            self.ring(port_id);
-        }
-        self.drop_port_if_unused(port_id);
-        self.leave_keys(lead);
-    }
-
-    /// Takes a record's holds off their keys, and lets the queues move.
-    pub(super) fn leave_keys(&mut self, lead: u32) {
-        let mut next = lead;
-        while next != NIL {
-            let Hold { entry, links, sibling, .. } = self.holds.remove(next);
-            next = sibling;
-            if entry == NIL {
-                break;
-            }
-            let holders = &mut self.entries[entry].holders;
-            holders.unlink(&mut self.holds, links);
-            if !holders.is_empty() {
-                self.entries[entry].quiet_since = self.moment();
-            }
-            self.settle(entry);
-        }
-        self.settle_marked();
     }
 
     #[cold]
-    fn forget_hold(&mut self, lead: u32, token: u64, sampled: bool) {
-        if sampled {
-            self.sample(Sample::Released { token });
+    fn announce_end(&mut self, id: HoldId, token: u64, is_sampled: bool, is_watched: bool) {
+        self.by_token.remove(&(token, id.index));
+        if is_sampled {
+            self.sample(Sample::Released { serial: id.serial });
         }
-        self.leases.remove(lead);
-        if !self.detached.is_empty() {
-            self.detached.remove(&token);
+        if is_watched {
+            self.notices.push_back(Notice::Ended(id));
         }
-        self.tethers.untie(token);
-        self.wake_watchers(token);
     }
 }

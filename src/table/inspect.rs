@@ -1,97 +1,102 @@
-//! Read-only views, by range of slots so that a caller can scan a large table a piece at a time.
+//! Read-only views. They go by ranges of ids, so that a large table can be scanned a piece at a time.
 
 use std::ops::Range;
 
-use super::{Claim, HoldId, MeterId, Nanos, Place, Port, PortId, Table};
+use super::hold::Hold;
+use super::{Access, ClientId, HashedKey, HoldId, KeyId, MeterId, Nanos, State, Table, Terms};
 
 /// One key of a hold.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct HoldView {
+pub struct HoldView {
     pub id: HoldId,
-    pub entry: u32,
-    pub port: PortId,
+    pub token: u64,
+    /// Whether this is the first of its keys.
+    pub is_lead: bool,
+    pub key: KeyId,
+    pub client: ClientId,
     pub meter: MeterId,
-    pub place: Place,
-    pub shared: bool,
+    pub state: State,
+    pub access: Access,
+    /// The length of the key's queue.
     pub depth: u32,
-    /// The moment since which the key has had waiters and no release, if it has waiters.
+    /// The serial since which the key has had waiters and no release, if it has waiters.
     pub blocking_since: Option<u64>,
 }
 
 impl<K> Table<K> {
-    /// How many keys are held or waited for.
-    pub fn keys(&self) -> usize {
-        self.entries.len()
+    /// How many keys are in use.
+    pub fn key_count(&self) -> usize {
+        self.keys.len()
     }
 
-    pub fn key(&self, entry: u32) -> &K {
-        &self.entries[entry].key
+    pub fn key(&self, id: KeyId) -> &K {
+        &self.keys[id].key
     }
 
-    /// A number above every moment so far.
-    pub fn upcoming_moment(&self) -> u64 {
-        self.moments.upcoming()
+    /// A number above every serial so far.
+    pub fn upcoming_serial(&self) -> u64 {
+        self.serials.upcoming()
     }
 
-    /// The end of the range that covers every hold, waiter and port.
-    pub fn slots(&self) -> usize {
-        self.holds.end().max(self.waiters.end()).max(self.ports.end())
+    /// The end of the range that covers every hold and waiter.
+    pub fn end(&self) -> usize {
+        self.holds.end().max(self.waiters.end())
     }
 
-    pub fn holds_in(&self, slots: Range<usize>) -> impl Iterator<Item = HoldView> {
-        slots.filter_map(|slot| self.view(slot as u32))
+    pub fn holds_in(&self, ids: Range<usize>) -> impl Iterator<Item = HoldView> {
+        ids.filter_map(|id| self.view(self.holds.get(id as u32)?))
     }
 
-    /// The meter, entry and queue length of each waiter.
-    pub fn waiters_in(&self, slots: Range<usize>) -> impl Iterator<Item = (MeterId, u32, u32)> {
-        slots.filter_map(|slot| self.waiters.get(slot as u32)).map(|waiter| {
-            (self.port(waiter.port).meter, waiter.entry, self.entries[waiter.entry].depth)
-        })
+    /// The meter, key and queue length of each waiter.
+    pub fn waiters_in(&self, ids: Range<usize>) -> impl Iterator<Item = (MeterId, KeyId, u32)> {
+        let waiters = ids.filter_map(|id| self.waiters.get(id as u32));
+        waiters.map(|one| (self.clients[one.client].meter, one.key, self.keys[one.key].depth))
     }
 
-    /// The length of the queue that a waiter is in, or of its first if it is in several.
-    #[cfg(feature = "arrow")]
-    #[inline]
-    pub fn depth_at(&self, waiter: super::WaiterId) -> u32 {
-        self.entries[self.waiters[waiter.0].entry].depth
+    pub fn terms(&self, client: ClientId) -> &Terms {
+        &self.clients[client].terms
     }
 
-    pub fn ports_in(&self, slots: Range<usize>) -> impl Iterator<Item = &Port> {
-        slots.filter_map(|slot| self.ports.get(slot as u32))
+    /// The serial at which a client last began to listen.
+    pub fn last_seen(&self, client: ClientId) -> u64 {
+        self.clients[client].last_seen
     }
 
     pub fn lease_left(&self, id: HoldId) -> Option<Nanos> {
-        Some(self.leases.get(id.index)?.saturating_sub(self.now))
+        let hold =
+            self.live(id).filter(|hold| !matches!(hold.state, State::Paused | State::Deferred));
+        self.deadlines.time_left(hold?.deadline)
+    }
+
+    /// The holders of a key, oldest first.
+    pub(super) fn holders(&self, key: KeyId) -> impl Iterator<Item = &Hold> {
+        let first = self.holds.get(self.keys[key].holders.head);
+        std::iter::successors(first, |hold| self.holds.get(hold.links.next))
     }
 
     #[inline]
-    fn view(&self, slot: u32) -> Option<HoldView> {
-        let hold = self.holds.get(slot)?;
-        let entry = self.entries.get(hold.entry)?;
+    fn view(&self, hold: &Hold) -> Option<HoldView> {
+        let (entry, lead) = (&self.keys[hold.key()?], &self.holds[hold.lead]);
         Some(HoldView {
-            id: HoldId { index: hold.lead, token: hold.token },
-            entry: hold.entry,
-            port: hold.port,
-            meter: self.port(hold.port).meter,
-            place: self.holds[hold.lead].place,
-            shared: entry.shared,
+            id: hold.id(),
+            token: hold.token,
+            is_lead: std::ptr::eq(hold, lead),
+            key: hold.key()?,
+            client: hold.client,
+            meter: self.clients[hold.client].meter,
+            state: lead.state,
+            access: entry.held_as,
             depth: entry.depth,
             blocking_since: (entry.depth > 0)
-                .then(|| entry.quiet_since.max(self.holds[entry.holders.tail].token)),
+                .then(|| entry.unmoved_since.max(self.holds[entry.holders.tail].serial)),
         })
     }
 }
 
 impl<K: Eq> Table<K> {
-    /// The holders of a key, oldest first.
-    pub fn holders_of(&self, claim: &Claim<&K>) -> impl Iterator<Item = HoldView> + use<'_, K> {
-        let first =
-            self.entries.find(claim.hash, claim.key).map(|entry| self.entries[entry].holders.head);
-        std::iter::successors(first, |&slot| Some(self.holds.get(slot)?.links.next))
-            .filter_map(|slot| self.view(slot))
-    }
-
-    pub fn depth_of(&self, claim: &Claim<&K>) -> u32 {
-        self.entries.find(claim.hash, claim.key).map_or(0, |entry| self.entries[entry].depth)
+    /// The holders of a key, oldest first, and the length of its queue.
+    pub fn look_up(&self, key: &HashedKey<&K>) -> (Vec<HoldView>, u32) {
+        let Some(key) = self.keys.find(key.hash, key.key) else { return (Vec::new(), 0) };
+        (self.holders(key).filter_map(|hold| self.view(hold)).collect(), self.keys[key].depth)
     }
 }

@@ -1,4 +1,4 @@
-//! Doubly linked lists threaded by index through a pool.
+//! Doubly linked lists, threaded by id through a pool.
 
 use super::pool::{NIL, Pool};
 
@@ -6,6 +6,10 @@ use super::pool::{NIL, Pool};
 pub(super) struct Links {
     pub prev: u32,
     pub next: u32,
+}
+
+impl Links {
+    pub const NONE: Self = Self { prev: NIL, next: NIL };
 }
 
 pub(super) trait Linked {
@@ -26,15 +30,16 @@ impl List {
         self.head == NIL
     }
 
-    /// Makes `node` the tail and returns the links that it must be stored with.
+    /// Puts `node` in the pool and at the end of the list, and returns its id.
     #[inline(always)]
-    pub fn append<N: Linked>(&mut self, nodes: &mut Pool<N>, node: u32) -> Links {
-        let prev = std::mem::replace(&mut self.tail, node);
-        match prev {
-            NIL => self.head = node,
-            prev => nodes[prev].links().next = node,
+    pub fn push<N: Linked>(&mut self, nodes: &mut Pool<N>, mut node: N) -> u32 {
+        *node.links() = Links { prev: self.tail, next: NIL };
+        let id = nodes.insert(node);
+        match std::mem::replace(&mut self.tail, id) {
+            NIL => self.head = id,
+            prev => nodes[prev].links().next = id,
         }
-        Links { prev, next: NIL }
+        id
     }
 
     /// Closes the gap left by a node that had these links.

@@ -1,59 +1,57 @@
 //! Requests, and the first-in, first-out queue of each key.
+//!
+//! A request joins all its queues in one step, so any two requests stand in the same order on
+//! every key that they share, and no cycle of waits can form.
 
+use smallvec::SmallVec;
+
+use super::deadlines::Kind;
 use super::list::{Linked, Links};
 use super::pool::NIL;
-use super::{Grant, HoldId, MeterId, Notice, PortId, Reason, Role, Sample, Table};
+use super::{Access, Claim, ClientId, Event, HoldId, KeyId, Reason, Sample, State, Table};
 
-/// One key of a request, hashed before the mutex was taken.
-pub struct Claim<K> {
-    pub(crate) key: K,
-    pub(crate) hash: u32,
-    pub(crate) access: Access,
+/// A request's place in its queues.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct WaiterId(pub(super) u32);
+
+impl WaiterId {
+    /// Names no request.
+    pub const NONE: Self = Self(NIL);
 }
 
-/// As wide as the hash, so that a claim has no padding: copying that stalls the processor.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u32)]
-pub(crate) enum Access {
-    Exclusive,
-    Shared,
+/// A request that has joined its queues.
+#[derive(Clone, Copy, Debug)]
+pub struct Waiting {
+    pub waiter: WaiterId,
+    /// How many were ahead of it in the longest of them.
+    pub depth: u32,
 }
 
-impl Access {
-    #[inline]
-    pub fn shared_if(is_shared: bool) -> Self {
-        if is_shared { Self::Shared } else { Self::Exclusive }
-    }
-}
-
-/// A place in a queue. It is valid until its port has been answered.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct WaiterId(pub(super) u32);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Answer {
-    /// It counts as claimed, unless the port goes on to `defer` it.
-    Granted(HoldId),
-    Waiting(WaiterId),
-    Refused(Reason),
-}
-
+/// A request's place in one queue.
 #[derive(Clone, Copy)]
 pub(super) struct Waiter {
-    pub links: Links,
-    pub entry: u32,
-    pub port: PortId,
-    /// The record's slot in its Lock's buffer or, if `grouped`, the index of its group.
-    pub tag: u32,
-    pub shared: bool,
-    pub grouped: bool,
-    /// Heads its queue and fits with the holders, but another key of its group does not.
-    pub ready: bool,
-    pub sampled: bool,
+    links: Links,
+    pub key: KeyId,
+    pub client: ClientId,
+    /// The request's tag or, if `is_grouped`, the id of its group.
+    tag_or_group: u32,
+    is_shared: bool,
+    is_grouped: bool,
+    /// Whether it could be granted, were it not for the rest of its group.
+    is_unblocked: bool,
+    is_sampled: bool,
 }
 
-// With the 8 bytes in the Lock's buffer, a waiting record costs 32.
-const _: () = assert!(size_of::<Waiter>() == 24);
+/// The rest of a waiting request that has several keys or a wait limit. Most have neither, and so
+/// cost one [`Waiter`] of 24 bytes.
+pub(super) struct Group {
+    tag: u32,
+    /// How many of `members` are not unblocked.
+    blocked: u32,
+    deadline: u32,
+    /// The first stands for the request.
+    members: SmallVec<[u32; 4]>,
+}
 
 impl Linked for Waiter {
     #[inline]
@@ -62,254 +60,265 @@ impl Linked for Waiter {
     }
 }
 
-impl<K: Eq> Table<K> {
-    /// Asks for one key on behalf of the record in `slot`.
-    #[inline(always)]
-    pub fn request(&mut self, port: PortId, slot: u32, claim: Claim<K>) -> Answer {
-        let Some(entry) = self.entries.find(claim.hash, &claim.key) else {
-            return Answer::Granted(self.grant_new_key(port, claim));
-        };
-        self.retire(claim.key);
-        if claim.access == Access::Exclusive
-            && let Some(waiter) = self.wait_plainly(port, slot, entry)
-        {
-            return Answer::Waiting(waiter);
-        }
-        self.answer(port, slot, &[(entry, claim.access == Access::Shared)])
-    }
-
-    /// Grants one key if that needs no wait. Otherwise nothing is counted, and the claim comes back.
-    #[inline(always)]
-    pub fn try_request(&mut self, port: PortId, claim: Claim<K>) -> Result<HoldId, Claim<K>> {
-        let Some(entry) = self.entries.find(claim.hash, &claim.key) else {
-            return Ok(self.grant_new_key(port, claim));
-        };
-        let shared = claim.access == Access::Shared;
-        if !self.entries[entry].is_open_to(shared) {
-            return Err(claim);
-        }
-        self.retire(claim.key);
-        Ok(self.grant_on_arrival(port, &[(entry, shared)]))
-    }
-
-    #[inline(always)]
-    pub(super) fn resolve(&mut self, claim: Claim<K>) -> u32 {
-        match self.entries.find(claim.hash, &claim.key) {
-            None => self.entries.insert(claim.hash, claim.key),
-            Some(entry) => {
-                self.retire(claim.key);
-                entry
-            }
-        }
+impl Waiter {
+    #[inline]
+    fn access(&self) -> Access {
+        Access::shared_if(self.is_shared)
     }
 }
 
+type Claims = SmallVec<[Claim; 4]>;
+
 impl<K> Table<K> {
-    #[inline]
-    pub(super) fn grant_on_arrival(&mut self, port: PortId, keys: &[(u32, bool)]) -> HoldId {
-        let sampled = self.receive(self.port(port).meter);
-        let hold = self.grant(port, keys, sampled);
-        self.claim(port, hold);
-        hold
+    /// Whether a request could be granted without a wait.
+    #[inline(always)]
+    pub fn is_free(&self, claims: &[Claim]) -> bool {
+        claims.iter().all(|claim| self.keys[claim.key].is_free_for(claim.access))
     }
 
-    pub(super) fn wait_for_one(
+    /// Grants, in `state`, a request that [`is_free`](Self::is_free).
+    #[inline(always)]
+    pub fn grant_now(
         &mut self,
-        port: PortId,
-        slot: u32,
-        entry: u32,
-        shared: bool,
-    ) -> Answer {
-        if let Some(reason) = self.refuse(port, self.entries[entry].depth) {
-            return Answer::Refused(reason);
-        }
-        let waiter = self.join_queue(port, entry, slot, shared);
-        self.begin_wait(port, waiter)
+        client: ClientId,
+        claims: &[Claim],
+        state: State,
+        tag: u32,
+    ) -> HoldId {
+        debug_assert!(self.is_free(claims));
+        let is_sampled = self.receive(self.clients[client].meter);
+        self.grant(client, claims, state, tag, is_sampled)
     }
 
-    /// Refuses, and counts, a record that may not join a queue this deep.
-    #[inline]
-    pub(super) fn refuse(&mut self, port: PortId, depth: u32) -> Option<Reason> {
-        let port = self.port(port);
-        let reason = if depth as usize >= port.terms.max_waiting_per_key {
-            Reason::KeyFull
-        } else if port.terms.refuse_when_full {
-            // Each guard has a port to itself, so their limit is on all of them together.
-            let buffered = match port.meter {
-                MeterId::GUARDS => self.meters[port.meter.index()].waiting.now as usize,
-                _ => port.waiting,
-            };
-            (buffered >= port.terms.max_waiting || port.bytes.is_full())
-                .then_some(Reason::BufferFull)?
-        } else {
-            return None;
+    /// Queues a request that is not [free](Self::is_free). It is refused
+    /// if one of its queues is too long, or if its client has no room for it.
+    #[inline(always)]
+    pub fn enqueue(
+        &mut self,
+        id: ClientId,
+        claims: &[Claim],
+        tag: u32,
+        has_room: bool,
+    ) -> Result<Waiting, Reason> {
+        let depth = claims.iter().map(|claim| self.keys[claim.key].depth).max().unwrap_or(0);
+        let client = &mut self.clients[id];
+        if depth as usize >= client.terms.max_waiting_per_key {
+            return Err(self.refuse(id, claims, Reason::KeyFull));
+        } else if !has_room {
+            return Err(self.refuse(id, claims, Reason::BufferFull));
+        }
+        client.waiting += 1;
+        let (meter, max_wait) = (client.meter, client.terms.max_wait);
+        let is_sampled = self.receive(meter);
+        self.meters.count(meter, |counters| counters.waiting.rise());
+
+        let first = match (claims, max_wait) {
+            (&[claim], None) => self.join_queue(id, claim, tag, false),
+            _ => self.join_as_group(id, claims, tag),
         };
-        let totals = &mut self.meter_mut(port.meter).totals;
-        totals.received += 1;
-        totals.refused += 1;
-        totals.times_full += u64::from(reason == Reason::BufferFull);
-        self.moment();
-        Some(reason)
-    }
-
-    #[inline(always)]
-    pub(super) fn join_queue(&mut self, port: PortId, entry: u32, tag: u32, shared: bool) -> u32 {
-        let moment = self.moment();
-        let id = self.waiters.next_id();
-        let state = &mut self.entries[entry];
-        if state.depth == 0 {
-            state.quiet_since = moment;
+        if is_sampled {
+            self.waiters[first].is_sampled = true;
+            self.sample(Sample::Queued(WaiterId(first)));
         }
-        state.depth += 1;
-        let links = state.queue.append(&mut self.waiters, id);
-        self.waiters.insert(Waiter {
-            links,
-            entry,
-            port,
-            tag,
-            shared,
-            grouped: false,
-            ready: false,
-            sampled: false,
+        Ok(Waiting { waiter: WaiterId(first), depth })
+    }
+
+    #[cold]
+    fn refuse(&mut self, client: ClientId, claims: &[Claim], reason: Reason) -> Reason {
+        claims.iter().for_each(|&claim| self.drop_claim(claim));
+        self.meters.count(self.clients[client].meter, |counters| {
+            counters.received += 1;
+            counters.refused += 1;
+            counters.overflows += u64::from(reason == Reason::BufferFull);
         });
-        id
+        reason
     }
 
     #[inline(always)]
-    pub(super) fn leave_queue(&mut self, id: u32) -> Waiter {
+    fn join_queue(&mut self, client: ClientId, claim: Claim, tag: u32, is_grouped: bool) -> u32 {
+        let entry = &mut self.keys[claim.key];
+        if entry.depth == 0 {
+            entry.unmoved_since = self.serials.next();
+        }
+        entry.depth += 1;
+        let waiter = Waiter {
+            links: Links::NONE,
+            key: claim.key,
+            client,
+            tag_or_group: tag,
+            is_shared: claim.access == Access::Shared,
+            is_grouped,
+            is_unblocked: is_grouped && entry.is_free_for(claim.access),
+            is_sampled: false,
+        };
+        entry.queue.push(&mut self.waiters, waiter)
+    }
+
+    fn join_as_group(&mut self, client: ClientId, claims: &[Claim], tag: u32) -> u32 {
+        let id = self.groups.next_id();
+        let mut group = Group { tag, blocked: 0, deadline: NIL, members: SmallVec::new() };
+        for &claim in claims {
+            let member = self.join_queue(client, claim, id, true);
+            group.blocked += u32::from(!self.waiters[member].is_unblocked);
+            group.members.push(member);
+        }
+        let first = group.members[0];
+        if let Some(max_wait) = self.clients[client].terms.max_wait {
+            group.deadline = self.add_deadline(Kind::Wait, first, max_wait);
+        }
+        self.groups.insert(group);
+        first
+    }
+
+    /// Takes a request out of its queues, and gives its tag and its claims to `then`.
+    #[inline(always)]
+    fn dequeue<R>(&mut self, id: u32, then: impl FnOnce(&mut Self, u32, &[Claim], bool) -> R) -> R {
+        let (first, claim) = self.leave_queue(id);
+        let client = &mut self.clients[first.client];
+        client.waiting -= 1;
+        self.meters.count(client.meter, |counters| counters.waiting.now -= 1);
+        if first.is_grouped {
+            let (tag, claims, is_sampled) = self.dequeue_group(id, first, claim);
+            return then(self, tag, &claims, is_sampled);
+        }
+        then(self, first.tag_or_group, &[claim], first.is_sampled)
+    }
+
+    /// Takes out the rest of a group, of which `member` has left its queue.
+    #[inline(never)]
+    fn dequeue_group(&mut self, id: u32, member: Waiter, claim: Claim) -> (u32, Claims, bool) {
+        let group = self.groups.remove(member.tag_or_group);
+        if group.deadline != NIL {
+            self.deadlines.remove(group.deadline);
+        }
+        let (mut claims, mut is_sampled) = (Claims::new(), false);
+        for other in group.members {
+            let (waiter, claim) =
+                if other == id { (member, claim) } else { self.leave_queue(other) };
+            is_sampled |= waiter.is_sampled;
+            claims.push(claim);
+        }
+        (group.tag, claims, is_sampled)
+    }
+
+    #[inline(always)]
+    fn leave_queue(&mut self, id: u32) -> (Waiter, Claim) {
         let waiter = self.waiters.remove(id);
-        let entry = &mut self.entries[waiter.entry];
+        let entry = &mut self.keys[waiter.key];
         entry.depth -= 1;
         entry.queue.unlink(&mut self.waiters, waiter.links);
-        waiter
+        if waiter.is_sampled {
+            self.sample(Sample::Dequeued(WaiterId(id)));
+        }
+        (waiter, Claim { key: waiter.key, access: waiter.access() })
     }
 
-    /// Counts a record as waiting. `lead` is its first waiter, which stands for it.
+    /// Grants what can be granted at the head of a queue. This is where a key moves on.
     #[inline(always)]
-    pub(super) fn begin_wait(&mut self, port: PortId, lead: u32) -> Answer {
-        let port = self.port_mut(port);
-        port.waiting += 1;
-        let (meter, max_wait) = (port.meter, port.terms.max_wait);
-        if self.receive(meter) {
-            self.waiters[lead].sampled = true;
-            self.sample(Sample::Queued(WaiterId(lead)));
+    pub(super) fn advance_queue(&mut self, key: KeyId) {
+        self.grant_head(key);
+        if !self.with_readers.is_empty() {
+            self.let_readers_follow();
         }
-        self.meter_mut(meter).waiting.rise();
-        self.waiting.rise();
-        self.note_contention();
-        if let Some(max_wait) = max_wait {
-            let at = self.deadline_after(max_wait);
-            self.wait_limits.set(lead, at);
+    }
+
+    #[inline(never)]
+    fn let_readers_follow(&mut self) {
+        while let Some(key) = self.with_readers.pop() {
+            self.grant_head(key);
         }
-        Answer::Waiting(WaiterId(lead))
     }
 
     #[inline(always)]
-    pub(super) fn end_wait(&mut self, lead: u32, waiter: &Waiter) {
-        let port = self.port_mut(waiter.port);
-        port.waiting -= 1;
-        let meter = port.meter;
-        self.meter_mut(meter).waiting.fall();
-        self.waiting.fall();
-        self.wait_limits.remove(lead);
-        if waiter.sampled {
-            self.sample(Sample::Dequeued(WaiterId(lead)));
+    fn grant_head(&mut self, key: KeyId) {
+        let entry = &self.keys[key];
+        let head = entry.queue.head;
+        let Some(waiter) = self.waiters.get(head) else { return };
+        let client = waiter.client;
+        if !entry.admits(waiter.access()) || (waiter.is_grouped && !self.unblock(head)) {
+            return;
         }
+        self.dequeue(
+            head,
+            #[inline(always)]
+            |table, tag, claims, is_sampled| {
+                let hold = table.grant(client, claims, State::Granted, tag, is_sampled);
+                table.send(client, Event::Granted { tag, hold });
+                for claim in claims.iter().filter(|claim| claim.access == Access::Shared) {
+                    table.with_readers.push(claim.key);
+                }
+            },
+        );
     }
 
-    /// Takes a record out of all its queues and returns its port and slot. The queues are only
-    /// marked, so that ids stay valid while several records are removed: call `settle_marked`.
-    pub(super) fn remove_waiter(&mut self, id: WaiterId) -> (PortId, u32) {
-        let lead = self.waiters[id.0];
-        self.end_wait(id.0, &lead);
-        if !lead.grouped {
-            self.leave_queue(id.0);
-            self.marked.push(lead.entry);
-            return (lead.port, lead.tag);
-        }
-        let group = self.groups.remove(lead.tag);
-        for member in group.members {
-            let entry = self.leave_queue(member).entry;
-            self.marked.push(entry);
-        }
-        (lead.port, group.slot)
+    /// Notes that one member of a group could be granted, and says whether it was the last.
+    fn unblock(&mut self, member: u32) -> bool {
+        let waiter = &mut self.waiters[member];
+        let group = &mut self.groups[waiter.tag_or_group];
+        group.blocked -= u32::from(!std::mem::replace(&mut waiter.is_unblocked, true));
+        group.blocked == 0
     }
 
-    /// Hands waiting records back to their ports.
-    pub fn turn_away(&mut self, waiters: impl IntoIterator<Item = WaiterId>, reason: Reason) {
-        for waiter in waiters {
-            let (port, slot) = self.remove_waiter(waiter);
-            self.meter_mut(self.port(port).meter).totals.refused += 1;
-            self.notify(port, Notice::Refused(slot, reason));
-        }
-        self.settle_marked();
-    }
-
-    pub(super) fn settle_marked(&mut self) {
-        while let Some(entry) = self.marked.pop() {
-            // A key can be marked twice, and be gone after the first time.
-            if self.entries.get(entry).is_some() {
-                self.settle(entry);
-            }
-        }
-        self.chores.any |= self.is_oversized();
-    }
-
-    /// Grants what can be granted at the head of a queue, and forgets a key that is unused.
+    /// Grants the next waiter on the key of `hold` beside it, in the same state, if both are
+    /// one-key writers of one client and the waiter's tag `fits`. Returns that tag and the new
+    /// hold. The key moves on when the whole chunk has been released.
     #[inline]
-    pub(super) fn settle(&mut self, entry: u32) {
-        let state = &self.entries[entry];
-        if !state.queue.is_empty() {
-            self.advance_queue(entry);
-        } else if state.holders.is_empty() {
-            let key = self.entries.remove(entry);
-            self.retire(key);
-        }
-    }
-
-    fn advance_queue(&mut self, entry: u32) {
-        loop {
-            let state = &self.entries[entry];
-            let head = state.queue.head;
-            let Some(&waiter) = self.waiters.get(head) else { return };
-            if !state.admits(waiter.shared) {
-                return;
-            }
-            if !waiter.grouped {
-                let grant = self.grant_waiter(head);
-                self.post(waiter.port, grant);
-            } else if !self.advance_group(head) {
-                return;
-            }
-            if !waiter.shared {
-                return;
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn grant_waiter(&mut self, id: u32) -> Grant {
-        let waiter = self.leave_queue(id);
-        self.end_wait(id, &waiter);
-        let hold = self.grant(waiter.port, &[(waiter.entry, waiter.shared)], waiter.sampled);
-        Grant { slot: waiter.tag, hold }
-    }
-
-    /// Adds the next waiter on the key to the chunk that `hold` leads, if it is a one-key writer
-    /// of the same port and its slot `fits`. The key moves on when the whole chunk is released.
-    #[inline]
-    pub fn extend_chunk(&mut self, hold: HoldId, fits: impl FnOnce(u32) -> bool) -> Option<Grant> {
-        let lead = self.live(hold).filter(|lead| lead.sibling == NIL)?;
-        let entry = self.entries.get(lead.entry).filter(|entry| !entry.shared)?;
-        let (head, port) = (entry.queue.head, lead.port);
-        let next = self.waiters.get(head)?;
-        if next.port != port || next.grouped || next.shared || !fits(next.tag) {
+    pub fn extend_chunk(
+        &mut self,
+        hold: HoldId,
+        fits: impl FnOnce(u32) -> bool,
+    ) -> Option<(u32, HoldId)> {
+        let lead = *self.live(hold).filter(|lead| lead.sibling == NIL)?;
+        let entry = Some(&self.keys[lead.key()?]).filter(|key| key.held_as == Access::Exclusive)?;
+        let head = entry.queue.head;
+        let next = self.waiters.get(head).filter(|next| next.client == lead.client)?;
+        if next.is_shared || self.keys_of(next) > 1 || !fits(self.tag_of(next)) {
             return None;
         }
-        debug_assert!(self.port(port).terms.role != Role::Guard);
-        let grant = self.grant_waiter(head);
-        self.claim(port, grant.hold);
-        self.share_tether(hold, grant.hold);
-        Some(grant)
+        Some(self.dequeue(head, |table, tag, claims, is_sampled| {
+            (tag, table.grant(lead.client, claims, lead.state, lead.tag, is_sampled))
+        }))
+    }
+
+    /// Takes a request out of its queues if it is still waiting, and says whether it was. It counts
+    /// as refused if there is a `reason`, and otherwise as cancelled.
+    pub fn withdraw(
+        &mut self,
+        client: ClientId,
+        tag: u32,
+        waiter: WaiterId,
+        reason: Option<Reason>,
+    ) -> bool {
+        let is_meant = |found: &Waiter| found.client == client && self.tag_of(found) == tag;
+        if !self.waiters.get(waiter.0).is_some_and(is_meant) {
+            return false;
+        }
+        self.meters.count(self.clients[client].meter, |counters| match reason {
+            Some(_) => counters.refused += 1,
+            None => counters.cancelled += 1,
+        });
+        self.dequeue(waiter.0, |table, _, claims, _| {
+            for &claim in claims {
+                table.advance_queue(claim.key);
+                table.drop_claim(claim);
+            }
+        });
+        true
+    }
+
+    pub(super) fn time_out(&mut self, id: u32) {
+        let (client, tag) = (self.waiters[id].client, self.tag_of(&self.waiters[id]));
+        self.send(client, Event::Refused { tag, reason: Reason::TimedOut });
+        self.withdraw(client, tag, WaiterId(id), Some(Reason::TimedOut));
+    }
+
+    #[inline]
+    fn tag_of(&self, waiter: &Waiter) -> u32 {
+        if waiter.is_grouped { self.groups[waiter.tag_or_group].tag } else { waiter.tag_or_group }
+    }
+
+    #[inline]
+    fn keys_of(&self, waiter: &Waiter) -> usize {
+        if waiter.is_grouped { self.groups[waiter.tag_or_group].members.len() } else { 1 }
     }
 }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures::{FutureExt, Stream, StreamExt, stream};
-use lockset::stream::{AllKeys, Items, Plain, Records};
+use lockset::stream::{AllKeys, Records};
 use lockset::{Error, Lock, LockSet, LockStreamExt, Reason};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -23,10 +23,7 @@ pub fn secs(seconds: u64) -> Duration {
 }
 
 /// Each letter of a name is a key, and a lower-case one is only read.
-pub fn lock<S: Stream<Item = Name>>(
-    set: &Set,
-    input: S,
-) -> Lock<Records<Items<S>, char, Keys>, Plain> {
+pub fn lock<S: Stream<Item = Name>>(set: &Set, input: S) -> Lock<Records<S, char, Keys>> {
     let keys: fn(&Name) -> Vec<char> =
         |name| name.to_uppercase().chars().filter(char::is_ascii_alphabetic).collect();
     input.lock_all_by(set, keys).shared_if(|name, key| !name.contains(*key))

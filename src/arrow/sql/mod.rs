@@ -173,7 +173,7 @@ impl BatchLockSet {
     ) -> Result<BatchKey, KeyError> {
         let expressions = KeyExpressions::compile(input, expressions, variables)?;
         let key = BatchKey::bind(self, input, Source::Sql(expressions))?;
-        self.keys.visit().unlocks_by_token_alone |= !variables.is_empty();
+        self.has_variables.fetch_or(!variables.is_empty(), std::sync::atomic::Ordering::Relaxed);
         Ok(key)
     }
 }

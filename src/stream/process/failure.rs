@@ -1,161 +1,235 @@
-//! What `process` does with a section that fails, is revoked, or is still there at a drain's deadline.
+//! What `process` does with a job that fails, is revoked, or is still there at a drain's deadline.
 
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::task::Context;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use ahash::AHashMap;
-
-use super::{Process, Task};
-use crate::set::HeldKeys;
-use crate::stream::checkpoint::Receipt;
-use crate::stream::feed::{ErrorOf, Feed, JobOf};
+use super::driver::Driver;
+use crate::metrics::nanos;
+use crate::stream::buffer::{Buffer, Returned};
+use crate::stream::error::{Cause, Error, HandedBack};
+use crate::stream::intake::Cancellation;
 use crate::stream::mode::Keep;
-use crate::stream::outputs::Output;
-use crate::stream::section::Section;
-use crate::stream::tracking::{Ticket, first_sequence};
-use crate::stream::{Error, HandedBack};
-use crate::table::{HoldId, Place, Reason};
+use crate::stream::permit::{Permit, Stop};
+use crate::stream::progress::Partition;
+use crate::stream::runner::{Panic, Runner, Section};
+use crate::stream::scheduler::{Attempts, Grant, Policy, WorkerId};
+use crate::table::{Pool, Reason};
 
-fn first_token(holds: &impl AsRef<[HoldId]>) -> u64 {
-    holds.as_ref().first().map_or(0, |hold| hold.token)
+/// What is kept of a job while its section runs, in case that does not finish.
+pub(super) struct Running<T> {
+    pub kept: T,
+    pub attempts: Option<Box<Attempts>>,
+    pub partition: Option<Partition>,
 }
 
-impl<F: Feed, M: Keep<F::Work>, S: Section<F::Work>> Process<F, M, S> {
+pub(super) struct BackingOff<K, W> {
+    pub work: W,
+    pub permit: Permit<K>,
+    pub attempts: Box<Attempts>,
+}
+
+pub(super) struct Failures<B: Buffer, E, T> {
+    pub policy: Option<Policy<E>>,
+    /// By worker.
+    running: Vec<Option<Running<T>>>,
+    pub backing_off: Pool<BackingOff<B::Key, B::Work>>,
+    /// After a drain's deadline, what is left. It comes out when the last section has stopped.
+    drained: Option<Vec<Returned<B::Work>>>,
+}
+
+impl<B: Buffer, E, T> Failures<B, E, T> {
+    pub fn new() -> Self {
+        Self { policy: None, running: Vec::new(), backing_off: Pool::default(), drained: None }
+    }
+
+    #[inline(always)]
+    pub fn note_running(&mut self, worker: WorkerId, running: Running<T>) {
+        if self.running.len() <= worker as usize {
+            self.running.resize_with(worker as usize + 1, || None);
+        }
+        self.running[worker as usize] = Some(running);
+    }
+
+    #[inline(always)]
+    pub fn take_running(&mut self, worker: WorkerId) -> Option<Running<T>> {
+        self.running.get_mut(worker as usize)?.take()
+    }
+
+    /// The job whose back-off is over, unless it has been cancelled since.
+    pub fn take_due(&mut self, due: Grant) -> Option<BackingOff<B::Key, B::Work>> {
+        let is_meant = self.backing_off.get(due.slot)?.permit.first_hold() == due.hold;
+        is_meant.then(|| self.backing_off.remove(due.slot))
+    }
+}
+
+impl<B, S, M, R> Driver<B, S, M, R>
+where
+    B: Buffer,
+    S: Section<B::Work>,
+    M: Keep<B::Work>,
+    R: Runner<B::Key, S::Future>,
+{
+    /// Has a job back off, or hands it back if it has failed for good.
     #[cold]
-    pub(super) fn fail(&mut self, mut task: Task<F::Work, F::Holds>, error: S::Error) {
-        let decide = || self.retries.as_mut()?.delay(&error, &mut task.attempts);
-        let delay = match catch_unwind(AssertUnwindSafe(decide)) {
-            Ok(delay) => delay,
-            Err(panic) => {
-                self.give_up(&task.job.holds, task.job.ticket);
-                resume_unwind(panic)
-            }
-        };
-        match (delay, &mut self.retries) {
-            (Some(delay), Some(retries)) => {
-                let mut table = self.feed.gate().set.visit();
-                task.job
-                    .holds
-                    .as_ref()
-                    .iter()
-                    .for_each(|&hold| table.suspend(hold, Place::BackingOff));
-                drop(table);
-                retries.put_to_sleep(first_token(&task.job.holds), task, delay);
-            }
-            _ => self.hand_back_holding(task.job, |record| Error::Section { error, record }),
-        }
-    }
-
-    /// Records that have slept long enough get the free workers before any others.
-    pub(super) fn start_retries(&mut self, cx: &mut Context<'_>) {
-        while self.workers.busy() < self.concurrency
-            && self.feed.gate().can_go_on()
-            && let Some(task) = self.retries.as_mut().and_then(|retries| retries.poll_due(cx))
-        {
-            let gate = self.feed.gate();
-            gate.burn(1);
-            let mut table = gate.set.visit();
-            task.job.holds.as_ref().iter().for_each(|&hold| _ = table.claim(gate.desk.port, hold));
-            drop(table);
-            self.start(task);
-        }
-    }
-
-    /// Cancels the sections whose lease has ended or whose key is wanted by force.
-    pub(super) fn cancel_revoked(&mut self) {
-        let revoked = std::mem::take(&mut self.feed.gate().desk.revoked);
-        // Keeping the index current would slow every record. A miss rebuilds it, and a section that
-        // starts after that has a whole lease to go before it can cause another.
-        if revoked.iter().any(|(hold, _)| self.worker_of(*hold).is_none()) {
-            self.workers_by_token.clear();
-            for (worker, task) in self.workers.jobs() {
-                let place = (worker, first_token(&task.job.holds));
-                self.workers_by_token
-                    .extend(task.job.holds.as_ref().iter().map(|hold| (hold.token, place)));
-            }
-        }
-        let mut asleep = AHashMap::new();
-        for (hold, reason) in revoked {
-            match self.worker_of(hold).and_then(|worker| self.workers.stop(worker)) {
-                Some(task) => self.cancel(task.with_work(M::original).job, reason),
-                None => drop(asleep.insert(hold.token, reason)),
-            }
-        }
-        if let Some(retries) = self.retries.as_mut().filter(|_| !asleep.is_empty()) {
-            let reason = |holds: &F::Holds| {
-                holds.as_ref().iter().find_map(|hold| asleep.get(&hold.token).copied())
-            };
-            for Task { job, .. } in retries.remove_if(|task| reason(&task.job.holds).is_some()) {
-                let reason = reason(&job.holds).unwrap_or(Reason::Forced);
-                self.cancel(job, reason);
-            }
-        }
-    }
-
-    fn worker_of(&self, hold: HoldId) -> Option<usize> {
-        let &(worker, token) = self.workers_by_token.get(&hold.token)?;
-        (first_token(&self.workers.job(worker)?.job.holds) == token).then_some(worker)
-    }
-
-    fn cancel(&mut self, job: JobOf<F>, reason: Reason) {
-        self.hand_back_holding(job, |record| Error::Lock { reason, record });
-    }
-
-    /// Hands a job back with those of its keys that have not been taken by force.
-    fn hand_back_holding(
+    pub(super) fn fail(
         &mut self,
-        job: JobOf<F>,
-        error: impl FnOnce(HandedBack<F::Work>) -> ErrorOf<F, S::Error>,
+        running: Running<M::Kept>,
+        permit: Permit<B::Key>,
+        error: S::Error,
     ) {
-        let set = self.feed.gate().set.clone();
-        let mut table = set.visit();
-        let mut ids = job.holds.as_ref().to_vec();
-        ids.retain(|&hold| {
-            table.suspend(hold, Place::HandedBack);
-            table.is_live(hold)
-        });
-        drop(table);
-        let record = if ids.is_empty() {
-            HandedBack::new(job.work)
-        } else {
-            HandedBack::holding(job.work, HeldKeys { set, ids })
+        let (work, failures) = (M::original(running.kept), &mut self.failures);
+        let decide = || failures.policy.as_mut()?.next_attempt(&error, running.attempts);
+        let (delay, attempts) = match catch_unwind(AssertUnwindSafe(decide)) {
+            Ok(Some(retry)) => retry,
+            Ok(None) => {
+                return self.hand_back(work, permit, |record| Error::Section { error, record });
+            }
+            Err(panic) => return self.give_up(permit, panic),
         };
-        self.hand_back(error(record), job.ticket);
-    }
-
-    pub(super) fn hand_back(&mut self, mut error: ErrorOf<F, S::Error>, ticket: Ticket) {
-        if let (Some(tracking), Some(origins)) = (&self.feed.gate().desk.tracking, &ticket)
-            && let Some(checkpoint) = tracking.checkpoint_of(&ticket).cloned()
-        {
-            error.attach(Receipt {
-                checkpoint,
-                positions: origins.0.iter().map(|origin| origin.position).collect(),
-            });
+        if failures.drained.is_some() {
+            return self.stop(work, permit, Stop::Lock(Reason::Drained));
         }
-        self.outputs.push(Output { item: Some(M::item(Err(error))), ticket, finishes: false });
+        match permit.pause(failures.backing_off.next_id(), nanos(delay)) {
+            Ok(()) => _ = failures.backing_off.insert(BackingOff { work, permit, attempts }),
+            Err(why) => self.stop(work, permit, why),
+        }
     }
 
-    /// Ends a drain whose deadline has passed.
     #[cold]
-    pub(super) fn hand_back_everything(&mut self) {
-        self.feed.gate().evict();
-        let mut left: Vec<_> = std::iter::from_fn(|| self.feed.next_refusal()).collect();
-        let recalled: Vec<_> =
-            left.extract_if(.., |(_, ticket)| self.is_recalled(ticket)).collect();
-        recalled.into_iter().for_each(|(_, ticket)| self.skip(ticket));
-        let busy: Vec<_> = self.workers.jobs().map(|(worker, _)| worker).collect();
-        let sleeping =
-            self.retries.as_mut().map_or_else(Vec::new, |retries| retries.remove_if(|_| true));
-        let running = busy.into_iter().filter_map(|worker| self.workers.stop(worker));
-        for Task { job, .. } in
-            sleeping.into_iter().chain(running.map(|task| task.with_work(M::original)))
-        {
-            self.feed.gate().finished.extend_from_slice(job.holds.as_ref());
-            left.push((Error::refused(Reason::Drained, job.work), job.ticket));
+    pub(super) fn skip_attempt(
+        &mut self,
+        worker: WorkerId,
+        work: B::Work,
+        permit: Permit<B::Key>,
+        why: Stop,
+    ) {
+        self.intake.exchange.scheduler.workers.give_back(worker);
+        self.stop(work, permit, why);
+    }
+
+    /// Ends a job that is not running, and may not run again.
+    #[cold]
+    pub(super) fn stop(&mut self, work: B::Work, mut permit: Permit<B::Key>, why: Stop) {
+        match (why, &mut self.failures.drained) {
+            (Stop::Revoked, _) => {
+                let origins = std::mem::take(&mut permit.origins);
+                drop(permit);
+                self.outputs.skip(origins);
+            }
+            (Stop::Lock(reason @ Reason::Drained), Some(drained)) => {
+                let origins = self.spares.finish(permit, &mut self.intake.exchange.to_release);
+                drained.push(Returned { work, cause: Cause::Lock(reason), origins });
+            }
+            (Stop::Lock(reason), _) => {
+                self.hand_back(work, permit, |record| Error::Lock { reason, record });
+            }
         }
-        left.sort_by_cached_key(|(_, ticket)| first_sequence(ticket));
-        for (error, ticket) in left {
-            self.hand_back(error, ticket);
+    }
+
+    /// Lets the keys, and the ordered outputs, move past a job that a panic has ended.
+    #[cold]
+    pub(super) fn give_up(&mut self, permit: Permit<B::Key>, panic: Panic) {
+        self.outputs.skip(self.spares.finish(permit, &mut self.intake.exchange.to_release));
+        self.panics.push_back(panic);
+    }
+
+    fn hand_back(
+        &mut self,
+        work: B::Work,
+        permit: Permit<B::Key>,
+        error: impl FnOnce(HandedBack<B::Work>) -> Error<B::Work, B::InputError, S::Error>,
+    ) {
+        let (record, origins) = permit.hand_back(work);
+        self.outputs.push(M::item(Err(error(record))), origins);
+    }
+
+    /// Hands back what has no keys. The records of a revoked partition are its next owner's.
+    #[inline(always)]
+    pub(super) fn hand_back_returned(&mut self) {
+        while let Some(returned) = self.intake.next_returned() {
+            match &mut self.failures.drained {
+                Some(drained) => drained.push(returned),
+                None => self.output_returned(returned),
+            }
+        }
+        if let Some(drained) = &mut self.failures.drained
+            && self.intake.exchange.scheduler.workers.busy() == 0
+        {
+            drained.sort_by_cached_key(|returned| returned.origins.first_sequence());
+            std::mem::take(drained).into_iter().for_each(|returned| self.output_returned(returned));
+        }
+    }
+
+    fn output_returned(&mut self, Returned { work, cause, mut origins }: Returned<B::Work>) {
+        if origins.is_revoked() {
+            return self.outputs.skip(origins);
+        }
+        let record = HandedBack::new(work).with_positions(&mut origins);
+        self.outputs.push(M::item(Err(Error::new(cause, record))), origins);
+    }
+
+    /// Stops the jobs whose lease has ended, or whose key is wanted by force.
+    #[inline(always)]
+    pub(super) fn cancel_revoked(&mut self) {
+        if self.intake.exchange.cancellations.is_empty() {
+            return;
+        }
+        for cancellation in std::mem::take(&mut self.intake.exchange.cancellations) {
+            match cancellation {
+                Cancellation { tag, is_backing_off: false, reason } => {
+                    self.cancel(tag, Stop::Lock(reason))
+                }
+                Cancellation { tag, reason, .. } => self.end_back_off(tag, Stop::Lock(reason)),
+            }
+        }
+    }
+
+    /// Stops the jobs of partitions that have been revoked. Those that are running go on until
+    /// their partition is cancelled.
+    #[inline(always)]
+    pub(super) fn follow_revocations(&mut self) {
+        if self.intake.poll_revocations() {
+            let is_cancelled =
+                |partition: Option<&Partition>| partition.is_some_and(Partition::is_cancelled);
+            self.stop_jobs(Stop::Revoked, |permit| permit.origins.is_revoked(), is_cancelled);
+        }
+    }
+
+    /// Stops every job, since a drain's deadline has passed.
+    #[cold]
+    pub(super) fn end_drain(&mut self) {
+        self.failures.drained = Some(Vec::new());
+        self.stop_jobs(Stop::Lock(Reason::Drained), |_| true, |_| true);
+    }
+
+    #[cold]
+    fn stop_jobs(
+        &mut self,
+        why: Stop,
+        backing_off: impl Fn(&Permit<B::Key>) -> bool,
+        running: impl Fn(Option<&Partition>) -> bool,
+    ) {
+        let picked = self.failures.backing_off.iter().filter(|(_, job)| backing_off(&job.permit));
+        for tag in picked.map(|(tag, _)| tag).collect::<Vec<_>>() {
+            self.end_back_off(tag, why);
+        }
+        for worker in 0..self.failures.running.len() {
+            let job = self.failures.running[worker].as_ref();
+            if job.is_some_and(|job| running(job.partition.as_ref())) {
+                self.cancel(worker as WorkerId, why);
+            }
+        }
+    }
+
+    fn cancel(&mut self, worker: WorkerId, why: Stop) {
+        if let Some(stopped) = self.runner.cancel(worker, why) {
+            self.conclude(stopped);
+        }
+    }
+
+    fn end_back_off(&mut self, tag: u32, why: Stop) {
+        if self.failures.backing_off.get(tag).is_some() {
+            let BackingOff { work, permit, .. } = self.failures.backing_off.remove(tag);
+            self.stop(work, permit, why);
         }
     }
 }

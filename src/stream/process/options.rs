@@ -3,14 +3,14 @@
 use backon::BackoffBuilder;
 
 use super::Process;
-use crate::stream::feed::Feed;
-use crate::stream::mode::{Cancelling, Keep};
-use crate::stream::records::{TypedFeed, Undivided};
-use crate::stream::retry::Retries;
-use crate::stream::section::Section;
-use crate::stream::{Checkpoint, Fallible, Retry};
+use crate::set::Key;
+use crate::stream::buffer::{Buffer, Keys, Records, Unit, Unpartitioned};
+use crate::stream::mode::Keep;
+use crate::stream::runner::{CanFail, Section};
+use crate::stream::scheduler::Policy;
+use crate::stream::{Checkpoint, Input, Retry};
 
-impl<F: Feed, M: Keep<F::Work>, S: Section<F::Work>> Process<F, M, S> {
+impl<B: Buffer, S: Section<B::Work>, M: Keep<B::Work>> Process<B, S, M> {
     /// Yields outputs, and records that are handed back, in the order of the input.
     ///
     /// The Lock reads at most `window` records past the oldest whose output has not been yielded,
@@ -37,30 +37,11 @@ impl<F: Feed, M: Keep<F::Work>, S: Section<F::Work>> Process<F, M, S> {
     #[track_caller]
     pub fn in_input_order(mut self, window: usize) -> Self {
         let window = crate::nonzero("in_input_order", window);
-        self.outputs.keep_input_order(window as u64, self.feed.gate().track());
+        self.intake().track().window_end = Some(window as u64);
+        self.driver.outputs.keep_input_order(window as u64);
         self
     }
-}
 
-impl<F: TypedFeed<Input: Undivided>, M: Keep<F::Work>, S: Section<F::Work>> Process<F, M, S> {
-    /// Keeps `checkpoint` at the highest `position` with nothing unfinished at or before it.
-    /// [`Checkpoint`] has an example.
-    #[track_caller]
-    pub fn checkpoint(
-        mut self,
-        checkpoint: &Checkpoint,
-        position: impl FnMut(&F::Record) -> u64 + Send + 'static,
-    ) -> Self {
-        self.feed.gate().track().checkpoint = Some(checkpoint.attach());
-        self.feed.set_position(Box::new(position));
-        self
-    }
-}
-
-impl<F: Feed<Work: Clone>, S> Process<F, Cancelling, Fallible<S>>
-where
-    Fallible<S>: Section<F::Work>,
-{
     /// Tries a failed record again, after the delays of a [`backon`] policy, for as long as the
     /// policy lasts and `decide` answers `true`, or a [`Retry`], for the error.
     ///
@@ -89,10 +70,39 @@ where
     pub fn retry<R: Into<Retry>>(
         mut self,
         policy: impl BackoffBuilder + Clone + 'static,
-        decide: impl FnMut(&<Fallible<S> as Section<F::Work>>::Error) -> R + Send + 'static,
-    ) -> Self {
-        self.feed.gate().configure();
-        self.retries = Some(Box::new(Retries::new(policy, decide)));
+        decide: impl FnMut(&S::Error) -> R + Send + 'static,
+    ) -> Self
+    where
+        S: CanFail,
+    {
+        self.intake().configure();
+        self.driver.failures.policy = Some(Policy::new(policy, decide));
+        self
+    }
+}
+
+impl<I, K, F, U, S, M> Process<Records<I, K, F, U>, S, M>
+where
+    I: Input,
+    K: Key,
+    F: Keys<I::Record, K>,
+    U: Unit,
+    S: Section<U::Of<I::Record>>,
+    M: Keep<U::Of<I::Record>>,
+{
+    /// Keeps `checkpoint` at the highest `position` with nothing unfinished at or before it.
+    /// [`Checkpoint`] has an example.
+    #[track_caller]
+    pub fn checkpoint(
+        mut self,
+        checkpoint: &Checkpoint,
+        position: impl FnMut(&I::Record) -> u64 + Send + 'static,
+    ) -> Self
+    where
+        I: Unpartitioned,
+    {
+        self.intake().track().follow(checkpoint);
+        self.intake().buffer.position = Some(Box::new(position));
         self
     }
 }

@@ -1,0 +1,170 @@
+//! The buffer of typed records.
+
+use std::borrow::Cow;
+use std::marker::PhantomData;
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
+
+use super::{Arrivals, Buffer, Input, Keys, Pairable, Slot, Unpartitioned};
+use crate::set::{Guard, Key, LockSet};
+use crate::stream::Locked;
+use crate::stream::error::Cause;
+use crate::stream::progress::Tracker;
+use crate::table::{Access, HashedKey, HoldId, Pool, WaiterId, Waiting};
+
+/// The records that an empty buffer keeps room for.
+const RESERVE: usize = 4096;
+
+/// How many typed records a section is given: [`One`] or [`Many`].
+pub trait Unit {
+    /// What that makes of records `T`.
+    type Of<T>;
+
+    #[doc(hidden)]
+    fn gather<T>(slots: &[Slot], take: impl FnMut(Slot) -> T) -> Self::Of<T>;
+}
+
+/// A section is given one record.
+#[derive(Debug)]
+pub enum One {}
+
+/// A section is given a `Vec` of records, as after [`in_chunks`](crate::Lock::in_chunks).
+#[derive(Debug)]
+pub enum Many {}
+
+impl Unit for One {
+    type Of<T> = T;
+
+    #[inline(always)]
+    fn gather<T>(slots: &[Slot], mut take: impl FnMut(Slot) -> T) -> T {
+        take(slots[0])
+    }
+}
+
+impl Unit for Many {
+    type Of<T> = Vec<T>;
+
+    fn gather<T>(slots: &[Slot], take: impl FnMut(Slot) -> T) -> Vec<T> {
+        slots.iter().copied().map(take).collect()
+    }
+}
+
+/// With the record first, it is copied in and out at the offsets that it was written at. The pool
+/// marks a vacant slot in the `Option`, so a record costs only that much more.
+#[repr(C)]
+struct Kept<T> {
+    record: T,
+    waiter: Option<WaiterId>,
+}
+
+type IsShared<T, K> = Box<dyn FnMut(&T, &K) -> bool + Send>;
+type Position<T> = Box<dyn FnMut(&T) -> u64 + Send>;
+
+/// The [`Buffer`] of a Lock on the records of input `I`, with keys `K` from the function `F`.
+pub struct Records<I: Input, K, F, U = One> {
+    pub(crate) input: Pin<Box<I>>,
+    keys: F,
+    pub(in crate::stream) is_shared: Option<IsShared<I::Record, K>>,
+    pub(in crate::stream) position: Option<Position<I::Record>>,
+    kept: Pool<Kept<I::Record>>,
+    unit: PhantomData<fn() -> U>,
+}
+
+impl<I: Input, K, F> Records<I, K, F> {
+    pub(crate) fn new(input: I, keys: F) -> Self {
+        let (input, kept) = (Box::pin(input), Pool::with_reserve(RESERVE));
+        Self { input, keys, is_shared: None, position: None, kept, unit: PhantomData }
+    }
+
+    pub(in crate::stream) fn into_many(self) -> Records<I, K, F, Many> {
+        let Self { input, keys, is_shared, position, kept, .. } = self;
+        Records { input, keys, is_shared, position, kept, unit: PhantomData }
+    }
+}
+
+impl<I: Input, K: Key, F: Keys<I::Record, K>, U: Unit> Buffer for Records<I, K, F, U> {
+    type Key = K;
+    type Work = U::Of<I::Record>;
+    type InputError = I::Error;
+
+    #[inline(always)]
+    fn poll_read(
+        &mut self,
+        cx: &mut Context<'_>,
+        set: &LockSet<K>,
+        arrivals: &mut Arrivals<K>,
+        tracker: Option<&mut Tracker>,
+    ) -> Poll<Option<Result<(), I::Error>>> {
+        let record = match self.input.as_mut().poll_record(cx) {
+            Poll::Ready(Some(Ok(record))) => record,
+            other => return other.map_ok(drop),
+        };
+        // The position is begun first, so that a checkpoint stays before a key function's panic.
+        let origin = tracker.map(|tracker| {
+            let origin = match I::partition_of(&record) {
+                Some((partition, position)) => Some(partition.begin(position)),
+                None => self.position.as_mut().and_then(|at| tracker.begin(at(&record))),
+            };
+            (tracker, origin)
+        });
+        self.keys.for_each(&record, |key| {
+            let is_shared =
+                self.is_shared.as_mut().is_some_and(|is_shared| is_shared(&record, &key));
+            arrivals.keys.push(HashedKey { access: Access::shared_if(is_shared), ..set.hash(key) });
+        });
+        let slot = self.kept.insert(Kept { record, waiter: None });
+        arrivals.records.push((slot, arrivals.keys.len() as u32));
+        if let Some((tracker, position)) = origin {
+            let origin = tracker.arrive(position);
+            tracker.store(slot, origin);
+        }
+        Poll::Ready(Some(Ok(())))
+    }
+
+    #[inline]
+    fn note_waiting(&mut self, slot: Slot, waiting: Waiting) {
+        self.kept[slot].waiter = Some(waiting.waiter);
+    }
+
+    fn slots(&self) -> impl Iterator<Item = (Slot, WaiterId)> {
+        self.kept.iter().map(|(slot, kept)| (slot, kept.waiter.unwrap_or(WaiterId::NONE)))
+    }
+
+    #[inline]
+    fn records(&self) -> usize {
+        self.kept.len()
+    }
+
+    #[inline(always)]
+    fn take(
+        &mut self,
+        slots: &mut [Slot],
+        _: Option<&mut [HoldId]>,
+    ) -> Result<Self::Work, (Vec<Self::Work>, Cause)> {
+        Ok(U::gather(slots, |slot| self.kept.remove(slot).record))
+    }
+
+    fn connect(&mut self, waker: &Waker) -> bool {
+        I::connect(&self.input, waker)
+    }
+
+    #[inline]
+    fn take_revocations(&mut self) -> bool {
+        I::take_revocations(&self.input)
+    }
+}
+
+impl<I: Unpartitioned, K: Key, F: Keys<I::Record, K>> Pairable for Records<I, K, F> {
+    type Locked = Locked<I::Record, K>;
+
+    #[inline(always)]
+    fn lock(
+        record: I::Record,
+        set: LockSet<K>,
+        holds: &[HoldId],
+        tokens: Option<Vec<u64>>,
+    ) -> Self::Locked {
+        let token = tokens.map_or(holds[0].serial(), |tokens| tokens[0]);
+        Locked::new(record, Guard::new(Cow::Owned(set), holds[0]).with_token(token))
+    }
+}

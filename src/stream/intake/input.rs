@@ -1,0 +1,52 @@
+//! Whether the input is open, and the drain that closes it.
+
+use std::pin::{Pin, pin};
+use std::task::{Context, Waker};
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+
+use crate::set::{Sleep, sleep};
+
+pub(in crate::stream) enum Drain {
+    Armed(BoxFuture<'static, ()>, Duration),
+    /// The input is closed, and what is inside has until this ends.
+    Finishing(Sleep),
+}
+
+pub(in crate::stream) struct InputState<E> {
+    /// It comes out when the records before it have, and nothing is read until then.
+    pub error: Option<E>,
+    pub was_last_an_error: bool,
+    pub is_closed: bool,
+    pub drain: Option<Box<Drain>>,
+}
+
+impl<E> InputState<E> {
+    pub fn new() -> Self {
+        Self { error: None, was_last_an_error: false, is_closed: false, drain: None }
+    }
+
+    #[inline(always)]
+    pub fn is_open(&self) -> bool {
+        !self.is_closed && self.error.is_none()
+    }
+
+    /// Closes the input when a drain begins. Returns true, once, when its deadline passes.
+    pub fn poll_drain(&mut self, waker: &Waker) -> bool {
+        let Some(drain) = self.drain.as_deref_mut() else { return false };
+        let cx = &mut Context::from_waker(waker);
+        // The signal has to be heard even if the sections have spent the task's budget.
+        if let Drain::Armed(signal, grace) = drain
+            && pin!(tokio::task::unconstrained(signal)).poll(cx).is_ready()
+        {
+            *drain = Drain::Finishing(sleep(*grace));
+            self.is_closed = true;
+        }
+        let is_over = match drain {
+            Drain::Armed(..) => false,
+            Drain::Finishing(deadline) => Pin::new(deadline).poll(cx).is_ready(),
+        };
+        self.drain.take_if(|_| is_over).is_some()
+    }
+}

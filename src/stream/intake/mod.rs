@@ -1,0 +1,339 @@
+//! The half of a Lock that both operators share: from the input to jobs that hold their keys.
+//!
+//! It works in rounds. Each reads as much as the scheduler wants and the limits allow, and then
+//! takes the set's mutex once, to release all that has finished, ask for the keys of all that was
+//! read, and start jobs for the free workers. The operator then takes out the jobs and the refusals.
+
+mod budget;
+mod connection;
+mod exchange;
+mod input;
+mod requests;
+mod take;
+
+use std::collections::VecDeque;
+use std::ops::{Deref, DerefMut};
+use std::task::{Context, Poll};
+
+pub(super) use budget::Budget;
+use connection::{Connection, Phase};
+pub(super) use exchange::Cancellation;
+use exchange::Exchange;
+pub(super) use input::Drain;
+use input::InputState;
+use requests::Rules;
+pub(super) use take::Belongings;
+
+use super::buffer::{Buffer, Returned, Slot};
+use super::error::Error;
+use super::progress::{Partition, Tracker};
+use super::scheduler::Load;
+use super::scheduler::second_grant::{Granter, SecondGrants};
+use crate::set::LockSet;
+use crate::table::{Reason, State};
+
+/// Records that are read ahead can take keys for which there is no worker yet, so they are few.
+const MAX_READ_AHEAD: usize = 1024;
+/// The pair is asked for one record at a time, which would make a store's round trip of each.
+const PAIR_READ_AHEAD_FOR_STORE: usize = 63;
+
+pub(crate) struct Intake<B: Buffer> {
+    pub(crate) buffer: B,
+    pub(crate) connection: Connection<B::Key>,
+    pub(super) exchange: Exchange<B::Key>,
+    pub(super) input: InputState<B::InputError>,
+    pub(super) budget: Budget,
+    /// Work that has left the buffer, and is to be handed back.
+    returned: VecDeque<Returned<B::Work>>,
+}
+
+impl<B: Buffer> Intake<B> {
+    #[track_caller]
+    pub(crate) fn new(buffer: B, set: &LockSet<B::Key>) -> Self {
+        Self {
+            buffer,
+            connection: Connection::new(set),
+            exchange: Exchange::new(),
+            input: InputState::new(),
+            budget: Budget::new(),
+            returned: VecDeque::new(),
+        }
+    }
+
+    /// The intake, for an option to change.
+    #[track_caller]
+    pub(crate) fn configure(&mut self) -> &mut Self {
+        let is_unopened = self.connection.phase == Phase::Unopened;
+        assert!(is_unopened, "the options of a Lock must be set before it is polled");
+        self
+    }
+
+    /// Has it track where each record came from.
+    #[track_caller]
+    pub(crate) fn track(&mut self) -> &mut Tracker {
+        self.configure().exchange.tracker.get_or_insert_default()
+    }
+
+    #[track_caller]
+    pub(crate) fn set_chunk_limit(&mut self, limit: usize) {
+        self.configure().exchange.jobs.chunk_limit = crate::nonzero("in_chunks", limit);
+    }
+
+    #[track_caller]
+    pub(crate) fn set_granter(&mut self, granter: Box<dyn Granter<B::Key>>) {
+        let Self { connection, exchange, .. } = self.configure();
+        let second = SecondGrants::new(granter, &connection.set, connection.waker());
+        exchange.second = Some(Box::new(second));
+    }
+
+    pub(super) fn map_buffer<C>(self, change: impl FnOnce(B) -> C) -> Intake<C>
+    where
+        C: Buffer<Key = B::Key, InputError = B::InputError>,
+    {
+        let Self { buffer, connection, exchange, input, budget, .. } = self;
+        Intake {
+            buffer: change(buffer),
+            connection,
+            exchange,
+            input,
+            budget,
+            returned: VecDeque::new(),
+        }
+    }
+
+    /// Connects to the set, at the first poll. Holds are started in `state`, and `is_revocable`
+    /// says whether the operator can hand back a record that loses its hold.
+    #[inline(always)]
+    pub(super) fn ensure_open(&mut self, state: State, is_revocable: bool) {
+        if self.connection.phase != Phase::Open {
+            self.open(state, is_revocable);
+        }
+    }
+
+    #[cold]
+    fn open(&mut self, state: State, is_revocable: bool) {
+        let Self { buffer, connection, exchange, .. } = self;
+        let is_sound = connection.phase == Phase::Unopened;
+        assert!(is_sound, "a Lock was polled again after a key's `Eq` panicked in it");
+        let runs_sections = state == State::Running;
+        if buffer.connect(&connection.waker()) {
+            exchange.tracker.get_or_insert_default();
+        }
+        // With one record read for each free worker, few workers would never see a queue form.
+        let for_chunks = if B::IS_BATCHED { 0 } else { exchange.jobs.chunk_limit - 1 };
+        exchange.scheduler.read_ahead = match exchange.second {
+            Some(_) if !runs_sections => PAIR_READ_AHEAD_FOR_STORE,
+            _ => for_chunks.min(MAX_READ_AHEAD),
+        };
+        exchange.jobs.state = state;
+        // A section's time in its lane is not its fault, so its lease starts with the attempt.
+        connection.terms.lease_starts_at_grant = !runs_sections;
+        connection.terms.is_revocable = is_revocable;
+        exchange.client = connection.open(runs_sections);
+    }
+
+    /// Makes a round if there is anything to do, or if it `must`, and says whether it did. Without
+    /// `may_start` it reads nothing and makes no jobs.
+    #[inline(always)]
+    pub(super) fn round(&mut self, cx: &mut Context<'_>, may_start: bool, must: bool) -> bool {
+        self.budget.spend(1);
+        if let Some(second) = &mut self.exchange.second {
+            second.collect_answers(&mut self.exchange.scheduler);
+        }
+        let items = if may_start { self.read(cx) } else { 0 };
+        let Self { buffer, connection, exchange, .. } = self;
+        let can_start = may_start && exchange.scheduler.can_start_any();
+        if !(must
+            || items > 0
+            || can_start
+            || connection.has_events
+            || !exchange.to_release.is_empty())
+        {
+            return false;
+        }
+        let kept = exchange.scheduler.note_read(items);
+        let room =
+            if connection.refuses_when_full { connection.room_to_wait() } else { usize::MAX };
+
+        connection.phase = Phase::AtTable;
+        exchange.name_arrivals(buffer);
+        let mut table = connection.set.table();
+        exchange.catch_up(&mut table);
+        if may_start {
+            exchange.request_and_start(&mut table, buffer, kept, room);
+        }
+        connection.has_events = table.listen(exchange.client);
+        connection.held = table.held_and_waiting(exchange.client).0;
+        table.unlock();
+        connection.phase = Phase::Open;
+        if let Some(second) = &mut exchange.second {
+            second.ask(&connection.set, connection.terms.owner.as_ref());
+        }
+        true
+    }
+
+    /// Reads what the scheduler wants and the limits allow, and returns how many items that was.
+    #[inline(always)]
+    fn read(&mut self, cx: &mut Context<'_>) -> usize {
+        let Self { buffer, connection, exchange, input, .. } = self;
+        let arrivals = &mut exchange.arrivals;
+        arrivals.drop_stray_keys();
+        let mut items = arrivals.records.len();
+        let load = Load {
+            buffered: buffer.records(),
+            has_finished_sections: !exchange.to_release.is_empty(),
+            has_events: connection.has_events,
+            at_store: exchange.second.as_ref().map_or(0, |second| second.pending()),
+        };
+        let wanted = (exchange.scheduler.items_to_read(&load, B::IS_BATCHED))
+            .min(if input.is_open() { connection.room_to_read(load.buffered) } else { 0 })
+            .min(exchange.tracker.as_ref().map_or(usize::MAX, |tracker| tracker.room()));
+        while items < wanted {
+            let tracker = exchange.tracker.as_deref_mut();
+            match buffer.poll_read(cx, &connection.set, arrivals, tracker) {
+                Poll::Ready(Some(Ok(()))) => (items, input.was_last_an_error) = (items + 1, false),
+                Poll::Ready(Some(Err(error))) => {
+                    (input.error, input.was_last_an_error) = (Some(error), true);
+                    break;
+                }
+                Poll::Ready(None) => {
+                    input.is_closed = true;
+                    // An input that ends on an error may have ended in the middle of a position.
+                    let tracker = exchange.tracker.as_ref().filter(|_| !input.was_last_an_error);
+                    tracker.iter().flat_map(|it| &it.checkpoint).for_each(|it| it.end_input());
+                    break;
+                }
+                Poll::Pending => break,
+            }
+        }
+        self.budget.spend(if B::IS_BATCHED { arrivals.records.len() / 8 } else { items });
+        items
+    }
+
+    /// Returns true, once, when the deadline of a drain has passed. All that is in the buffer is
+    /// then refused, in the order of its arrival.
+    #[inline(always)]
+    pub(super) fn poll_drain(&mut self) -> bool {
+        let is_over = self.input.drain.is_some()
+            && self.connection.has_events
+            && self.input.poll_drain(&self.connection.waker());
+        if is_over {
+            self.evict(Some(Reason::Drained), |_, _| true);
+        }
+        is_over
+    }
+
+    /// Says whether a partition has been revoked. Its records in the buffer are then refused.
+    #[inline(always)]
+    pub(super) fn poll_revocations(&mut self) -> bool {
+        let has_any = self.buffer.take_revocations();
+        if has_any {
+            self.evict(None, |tracker, slot| {
+                tracker
+                    .and_then(|tracker| tracker.partition(slot))
+                    .is_some_and(Partition::is_revoked)
+            });
+        }
+        has_any
+    }
+
+    #[cold]
+    fn evict(
+        &mut self,
+        reason: Option<Reason>,
+        is_picked: impl Fn(Option<&Tracker>, Slot) -> bool,
+    ) {
+        let Self { buffer, connection, exchange, .. } = self;
+        exchange.arrivals.drop_stray_keys();
+        exchange.name_arrivals(buffer);
+        let mut table = connection.set.table();
+        exchange.request_arrivals(
+            &mut table,
+            buffer,
+            Rules { starts_at_once: false, room: usize::MAX },
+        );
+        exchange.evict(&mut table, buffer, reason, is_picked);
+        drop(table);
+        if let Some(tracker) = &exchange.tracker {
+            exchange.refused.make_contiguous().sort_by_key(|&(slot, _)| tracker.sequence(slot));
+        }
+        connection.has_events = true;
+    }
+
+    /// What follows once every record that was read has come out: the input's error, the end of the
+    /// stream, or (`None`) more input.
+    #[allow(clippy::type_complexity)]
+    pub(super) fn end_of_run<S>(&mut self) -> Option<Option<Error<B::Work, B::InputError, S>>> {
+        if self.buffer.records() > 0 {
+            return None;
+        }
+        match self.input.error.take() {
+            Some(error) => Some(Some(Error::Input(error))),
+            None => self.input.is_closed.then_some(None),
+        }
+    }
+
+    /// Whether the operator must return `Pending` to let other tasks run. It has then been woken.
+    #[inline(always)]
+    pub(super) fn must_yield(&mut self, cx: &mut Context<'_>) -> bool {
+        let must_yield = self.budget.is_spent();
+        if must_yield {
+            self.budget = Budget::new();
+            self.exchange.scheduler.shrink();
+            cx.waker().wake_by_ref();
+        }
+        must_yield
+    }
+
+    /// Arranges a wake-up, and returns false if there is already something to do.
+    #[inline]
+    pub(super) fn sleep(&mut self, cx: &mut Context<'_>) -> bool {
+        let is_asleep = self.connection.listener.sleep(cx.waker());
+        if is_asleep {
+            self.budget = Budget::new();
+            self.exchange.shrink();
+        }
+        is_asleep
+    }
+}
+
+/// An intake that leaves the table when it is dropped. The records inside count as cancelled.
+pub(crate) struct ClosedOnDrop<B: Buffer>(Option<Intake<B>>);
+
+impl<B: Buffer> ClosedOnDrop<B> {
+    pub fn new(intake: Intake<B>) -> Self {
+        Self(Some(intake))
+    }
+
+    pub fn into_inner(mut self) -> Intake<B> {
+        self.0.take().expect("it is taken only here")
+    }
+}
+
+impl<B: Buffer> Deref for ClosedOnDrop<B> {
+    type Target = Intake<B>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Intake<B> {
+        self.0.as_ref().expect("it has not been taken")
+    }
+}
+
+impl<B: Buffer> DerefMut for ClosedOnDrop<B> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Intake<B> {
+        self.0.as_mut().expect("it has not been taken")
+    }
+}
+
+impl<B: Buffer> Drop for ClosedOnDrop<B> {
+    fn drop(&mut self) {
+        let Some(Intake { buffer, connection, exchange, .. }) = &mut self.0 else { return };
+        if connection.phase != Phase::Unopened {
+            let mut table = connection.set.table();
+            exchange.evict(&mut table, buffer, None, |_, _| true);
+            table.cancel_all(&exchange.jobs.holds[exchange.jobs.taken..]);
+            Connection::close(&mut table, exchange.client);
+        }
+    }
+}

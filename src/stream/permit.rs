@@ -1,0 +1,176 @@
+//! The right to run.
+
+use std::ops::{Deref, DerefMut};
+
+use super::error::HandedBack;
+use super::intake::Belongings;
+use super::progress::Origins;
+use super::runner::Attempt;
+use crate::set::{Holds, Key, LockSet};
+use crate::table::{HoldId, Nanos, Reason, State};
+
+/// Why a section may not start or go on.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Stop {
+    /// Its record is handed back.
+    Lock(Reason),
+    /// Its record is dropped, since its partition has gone to another owner.
+    Revoked,
+}
+
+/// A job's right to run: its holds, with any second grant that they have, and its place in the
+/// checkpoint. Every attempt starts by [checking](Self::check) it.
+///
+/// The keys move on only when it is [finished](Spares::finish), when the [`HandedBack`] that it
+/// becomes is settled or dropped, or when it is dropped, which counts its records as cancelled.
+pub(super) struct Permit<K>(Box<Parts<K>>);
+
+pub(super) struct Parts<K> {
+    set: LockSet<K>,
+    holds: Vec<HoldId>,
+    /// The token of its second grant, if it has one.
+    second_token: Option<u64>,
+    pub origins: Origins,
+}
+
+/// Permits whose jobs have ended. They are used again, so that a record allocates nothing.
+pub(super) struct Spares<K>(Vec<Permit<K>>);
+
+impl<K> Spares<K> {
+    pub fn new() -> Self {
+        Self(Vec::new())
+    }
+
+    #[inline(always)]
+    pub fn permit(&mut self, belongings: Belongings<'_, K>) -> Permit<K> {
+        let Belongings { set, holds, tokens, origins } = belongings;
+        let mut permit = self.0.pop().unwrap_or_else(|| Permit::empty(set));
+        push_all(&mut permit.holds, holds);
+        permit.second_token = tokens.and_then(|tokens| tokens.into_iter().max());
+        permit.origins = origins;
+        permit
+    }
+
+    /// Ends a permit, and adds its holds to those that the operator releases in its next round.
+    #[inline(always)]
+    pub fn finish(&mut self, mut permit: Permit<K>, to_release: &mut Vec<HoldId>) -> Origins {
+        push_all(to_release, &permit.holds);
+        permit.holds.clear();
+        let origins = std::mem::take(&mut permit.origins);
+        self.0.push(permit);
+        origins
+    }
+}
+
+/// One hold, which is usual, is not worth a call to `memcpy`.
+#[inline(always)]
+fn push_all(list: &mut Vec<HoldId>, holds: &[HoldId]) {
+    match *holds {
+        [hold] => list.push(hold),
+        _ => list.extend_from_slice(holds),
+    }
+}
+
+impl<K> Deref for Permit<K> {
+    type Target = Parts<K>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Parts<K> {
+        &self.0
+    }
+}
+
+impl<K> DerefMut for Permit<K> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Parts<K> {
+        &mut self.0
+    }
+}
+
+impl<K> Permit<K> {
+    #[cold]
+    fn empty(set: &LockSet<K>) -> Self {
+        let (holds, origins) = (Vec::with_capacity(1), Origins::default());
+        Self(Box::new(Parts { set: set.clone(), holds, second_token: None, origins }))
+    }
+
+    pub fn first_hold(&self) -> HoldId {
+        self.holds[0]
+    }
+
+    /// Whether an attempt may start. The table never takes a key from under a permit without its
+    /// operator's help, so only a partition or a second grant can have gone.
+    #[inline(always)]
+    pub fn check(&self) -> Result<(), Stop> {
+        if self.origins.is_revoked() {
+            return Err(Stop::Revoked);
+        }
+        if self.second_token.is_some() { self.for_each_hold(|_, _| {}) } else { Ok(()) }
+    }
+
+    /// Keeps the keys through a back-off. The table tells of `tag` when the next attempt is due.
+    pub fn pause(&self, tag: u32, delay: Nanos) -> Result<(), Stop> {
+        if self.origins.is_revoked() {
+            return Err(Stop::Revoked);
+        }
+        self.for_each_hold(|table, hold| {
+            table.read_clock();
+            table.pause(hold, tag, (hold == self.holds[0]).then_some(delay));
+            // A delay of zero needs no timer.
+            let now = table.now();
+            table.advance(now);
+        })
+    }
+
+    /// Ends a back-off, and starts the lease of the next attempt.
+    pub fn resume(&self, worker: u32) -> Result<(), Stop> {
+        self.for_each_hold(|table, hold| _ = table.start(hold, State::Running, worker))
+    }
+
+    /// Changes each hold, and fails if any has been revoked.
+    #[inline(never)]
+    fn for_each_hold(
+        &self,
+        change: impl Fn(&mut crate::set::TableAccess<'_, K>, HoldId),
+    ) -> Result<(), Stop> {
+        let (mut table, mut revoked) = (self.set.table(), None);
+        for &hold in &self.holds {
+            change(&mut table, hold);
+            table.check_second_grant(hold);
+            revoked = revoked.or(table.cancellation(hold));
+            table.step();
+        }
+        revoked.map_or(Ok(()), |reason| Err(Stop::Lock(reason)))
+    }
+}
+
+impl<K: Key> Permit<K> {
+    pub fn attempt(&self, number: u32) -> Attempt {
+        let own_token = || self.holds.iter().map(|hold| hold.serial()).max().unwrap_or_default();
+        let token = self.second_token.unwrap_or_else(own_token);
+        Attempt::new(self.set.renewer(), self.holds[..].into(), token, number)
+    }
+
+    /// Gives `work` those of the keys that have not been taken by force.
+    pub fn hand_back<W>(mut self, work: W) -> (HandedBack<W>, Origins) {
+        let mut ids = std::mem::take(&mut self.holds);
+        let mut table = self.set.table();
+        ids.retain(|&hold| {
+            table.step();
+            table.park(hold)
+        });
+        drop(table);
+        let mut origins = std::mem::take(&mut self.origins);
+        let record = HandedBack::new(work).with_positions(&mut origins);
+        let holds = (!ids.is_empty()).then(|| Holds { set: self.set.clone(), ids: ids.into() });
+        (record.with_keys(holds), origins)
+    }
+}
+
+impl<K> Drop for Parts<K> {
+    fn drop(&mut self) {
+        if !self.holds.is_empty() {
+            self.set.table().cancel_all(&self.holds);
+        }
+    }
+}

@@ -1,0 +1,244 @@
+//! The loop of `process`, which joins the intake to the runner and the outputs.
+//!
+//! Each round collects the sections that have stopped, has the intake release their keys and make
+//! new jobs, and starts those. An output comes out only after its keys have been released.
+
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::task::{Context, Poll};
+
+use super::failure::{BackingOff, Failures, Running};
+use crate::stream::buffer::Buffer;
+use crate::stream::intake::ClosedOnDrop;
+use crate::stream::mode::{Keep, Mode};
+use crate::stream::permit::{Permit, Spares};
+use crate::stream::progress::Outputs;
+use crate::stream::runner::{Outcome, Panic, Runner, Section, Stopped};
+use crate::stream::scheduler::jobs::Job;
+use crate::stream::scheduler::{Attempts, Grant, WorkerId, Workers};
+use crate::table::State;
+
+pub(super) type ItemOf<B, S, M> = <M as Mode>::Item<
+    <S as Section<<B as Buffer>::Work>>::Output,
+    <B as Buffer>::Work,
+    <B as Buffer>::InputError,
+    <S as Section<<B as Buffer>::Work>>::Error,
+>;
+
+pub(super) struct Driver<B: Buffer, S: Section<B::Work>, M: Keep<B::Work>, R> {
+    /// First, so that sections are dropped before the input is.
+    pub runner: R,
+    pub failures: Failures<B, S::Error, M::Kept>,
+    pub intake: ClosedOnDrop<B>,
+    section: S,
+    pub spares: Spares<B::Key>,
+    pub outputs: Outputs<ItemOf<B, S, M>>,
+    /// Nothing starts until each has gone on to the caller.
+    pub panics: VecDeque<Panic>,
+}
+
+impl<B, S, M, R> Driver<B, S, M, R>
+where
+    B: Buffer,
+    S: Section<B::Work>,
+    M: Keep<B::Work>,
+    R: Runner<B::Key, S::Future>,
+{
+    pub fn new(mut intake: ClosedOnDrop<B>, concurrency: usize, section: S, runner: R) -> Self {
+        intake.exchange.scheduler.workers = Workers::new(concurrency);
+        let (failures, outputs, panics) = (Failures::new(), Outputs::new(), VecDeque::new());
+        Self { runner, failures, intake, section, spares: Spares::new(), outputs, panics }
+    }
+
+    #[inline(always)]
+    pub fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<ItemOf<B, S, M>>> {
+        // Behind a slow consumer, a lease or a deadline must not wait for every output to be taken.
+        if M::CANCELS
+            && self.outputs.has_published()
+            && (self.runner.has_woken() || self.intake.connection.listener.has_reasons())
+        {
+            self.guarded(cx, |driver, cx| driver.round(cx, false));
+        }
+        match self.outputs.next() {
+            Some(item) => Poll::Ready(Some(item)),
+            None => self.guarded(cx, Self::run),
+        }
+    }
+
+    /// Does `work`. If a section panics, it frees that section's keys before the panic goes on.
+    #[inline(always)]
+    fn guarded<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        work: impl FnOnce(&mut Self, &mut Context<'_>) -> T,
+    ) -> T {
+        catch_unwind(AssertUnwindSafe(|| work(self, cx)))
+            .unwrap_or_else(|panic| self.unwind(cx, panic))
+    }
+
+    #[cold]
+    fn unwind(&mut self, cx: &mut Context<'_>, mut panic: Panic) -> ! {
+        loop {
+            let stopped = self.runner.blame(panic).unwrap_or_else(|other| resume_unwind(other));
+            self.conclude(stopped);
+            // The other jobs of the round have their keys and their workers, so they do start.
+            match catch_unwind(AssertUnwindSafe(|| self.end_round(cx))) {
+                Ok(()) => unreachable!("the round ends by passing the panic on"),
+                Err(next) => panic = next,
+            }
+        }
+    }
+
+    fn run(&mut self, cx: &mut Context<'_>) -> Poll<Option<ItemOf<B, S, M>>> {
+        self.intake.ensure_open(State::Running, M::CANCELS);
+        self.intake.connection.listener.stay_awake();
+        while !self.intake.must_yield(cx) {
+            let has_progressed = self.round(cx, true);
+            if let Some(item) = self.outputs.next() {
+                return Poll::Ready(Some(item));
+            }
+            if let Some(outage) = self.intake.take_outage() {
+                return Poll::Ready(Some(M::item(Err(outage.into_error()))));
+            }
+            if has_progressed {
+                continue;
+            }
+            if self.intake.exchange.scheduler.workers.busy() == 0
+                && self.failures.backing_off.is_empty()
+                && let Some(last) = self.intake.end_of_run()
+            {
+                return Poll::Ready(last.map(|error| M::item(Err(error))));
+            }
+            if self.intake.sleep(cx) {
+                break;
+            }
+        }
+        Poll::Pending
+    }
+
+    /// Says whether it did anything. Without `may_start`, it only tends the running sections.
+    fn round(&mut self, cx: &mut Context<'_>, may_start: bool) -> bool {
+        let reasons = self.intake.connection.listen();
+        self.runner.note_woken(reasons);
+        // A section whose partition has gone to another owner must not take one more step.
+        self.follow_revocations();
+        let has_woken = self.runner.has_woken();
+        while let Some(stopped) = self.runner.next_stopped(&mut self.intake.budget) {
+            self.conclude(stopped);
+        }
+        if M::CANCELS && self.intake.poll_drain() {
+            self.end_drain();
+        }
+        if let Some(tracker) = &mut self.intake.exchange.tracker {
+            tracker.window_end = self.outputs.window_end();
+        }
+
+        // After any poll it goes to the table, so that a report can tell a section that hangs from
+        // one that nobody polls.
+        let must = has_woken || self.outputs.has_unpublished();
+        let has_progressed = self.intake.round(cx, may_start && self.panics.is_empty(), must);
+        self.outputs.publish();
+        self.end_round(cx);
+        has_progressed || self.outputs.has_unpublished()
+    }
+
+    #[inline(always)]
+    fn end_round(&mut self, cx: &mut Context<'_>) {
+        if M::CANCELS {
+            self.cancel_revoked();
+        }
+        self.start_jobs();
+        self.intake.end_round();
+        if M::HANDS_BACK {
+            self.hand_back_returned();
+        }
+        if !self.panics.is_empty() {
+            self.pass_panic_on(cx);
+        }
+    }
+
+    #[cold]
+    fn pass_panic_on(&mut self, cx: &mut Context<'_>) {
+        self.intake.round(cx, false, false);
+        self.cancel_revoked();
+        self.panics.pop_front().into_iter().for_each(|panic| resume_unwind(panic));
+    }
+
+    #[inline(always)]
+    fn start_jobs(&mut self) {
+        while let Some(job) = self.intake.exchange.jobs.list.pop_front() {
+            match job {
+                Job::First { worker, end } => {
+                    let Some(work) = self.intake.take_work(worker, end) else { continue };
+                    let permit = self.spares.permit(self.intake.take_belongings(end));
+                    self.attempt(worker, work, permit, None);
+                }
+                Job::Retry { worker, grant } => self.retry(worker, grant),
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn retry(&mut self, worker: WorkerId, due: Grant) {
+        let Some(BackingOff { work, permit, attempts }) = self.failures.take_due(due) else {
+            return self.intake.exchange.scheduler.workers.give_back(worker);
+        };
+        match permit.resume(worker) {
+            Ok(()) => self.attempt(worker, work, permit, Some(attempts)),
+            Err(why) => self.skip_attempt(worker, work, permit, why),
+        }
+    }
+
+    /// Every attempt starts here.
+    #[inline(always)]
+    fn attempt(
+        &mut self,
+        worker: WorkerId,
+        work: B::Work,
+        permit: Permit<B::Key>,
+        attempts: Option<Box<Attempts>>,
+    ) {
+        if M::CANCELS
+            && let Err(why) = permit.check()
+        {
+            return self.skip_attempt(worker, work, permit, why);
+        }
+        let number = attempts.as_ref().map_or(1, |attempts| attempts.failed.saturating_add(1));
+        let stopped = self.runner.start(worker, permit, |permit| {
+            if M::CANCELS {
+                let partition = permit.origins.partition().cloned();
+                self.failures
+                    .note_running(worker, Running { kept: M::keep(&work), attempts, partition });
+            }
+            self.section.start(work, || permit.attempt(number))
+        });
+        if let Some(stopped) = stopped {
+            self.conclude(stopped);
+        }
+    }
+
+    /// Deals with a section that has stopped.
+    #[inline(always)]
+    pub fn conclude(&mut self, stopped: Stopped<B::Key, <S::Future as Future>::Output>) {
+        let Stopped { worker, permit, outcome } = stopped;
+        let exchange = &mut self.intake.exchange;
+        exchange.scheduler.workers.give_back(worker);
+        let running = if M::CANCELS { self.failures.take_running(worker) } else { None };
+        let had_started = "a section that fails or is cancelled has a copy of its work";
+        match outcome {
+            Outcome::Finished(output) => match S::outcome(output) {
+                Ok(output) => {
+                    self.outputs.push(
+                        M::item(Ok(output)),
+                        self.spares.finish(permit, &mut exchange.to_release),
+                    );
+                }
+                Err(error) => self.fail(running.expect(had_started), permit, error),
+            },
+            Outcome::Cancelled(why) => {
+                self.stop(M::original(running.expect(had_started).kept), permit, why);
+            }
+            Outcome::Panicked(panic) => self.give_up(permit, panic),
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! The items that `process` has ready, as they finished or in input order.
+
+use std::collections::VecDeque;
+
+use super::{Origins, Position};
+use crate::table::Shrink;
+
+struct Output<T> {
+    /// `None` stands in for records that have no item, so that later ones can pass them.
+    item: Option<T>,
+    origins: Origins,
+}
+
+enum Entry<T> {
+    Unfinished,
+    /// The record went with an earlier one, in a chunk or batch.
+    Merged,
+    Finished(Output<T>),
+}
+
+/// One entry for each record from number `first` on.
+struct Window<T> {
+    first: u64,
+    size: u64,
+    entries: VecDeque<Entry<T>>,
+}
+
+pub(in crate::stream) struct Outputs<T> {
+    queue: VecDeque<Output<T>>,
+    /// How many at the front of the queue have had their keys freed.
+    published: usize,
+    window: Option<Box<Window<T>>>,
+}
+
+impl<T> Outputs<T> {
+    pub fn new() -> Self {
+        Self { queue: VecDeque::new(), published: 0, window: None }
+    }
+
+    pub fn keep_input_order(&mut self, size: u64) {
+        self.window = Some(Box::new(Window { first: 0, size, entries: VecDeque::new() }));
+    }
+
+    /// With ordered outputs, the number of the first record that may not be read yet.
+    #[inline]
+    pub fn window_end(&self) -> Option<u64> {
+        self.window.as_ref().map(|window| window.first.saturating_add(window.size))
+    }
+
+    /// The positions among `origins` are finished when the item is yielded.
+    #[inline(always)]
+    pub fn push(&mut self, item: T, origins: Origins) {
+        self.queue.push_back(Output { item: Some(item), origins });
+    }
+
+    /// Notes that these records will never finish, and have no item.
+    pub fn skip(&mut self, mut origins: Origins) {
+        origins.take_positions().for_each(drop);
+        self.queue.push_back(Output { item: None, origins });
+    }
+
+    /// Lets out everything so far. Call it when no finished section still has its keys.
+    #[inline(always)]
+    pub fn publish(&mut self) {
+        self.published = self.queue.len();
+        self.queue.shrink_if_sparse();
+    }
+
+    /// Whether `next` may have something.
+    #[inline(always)]
+    pub fn has_published(&self) -> bool {
+        self.published > 0 || self.window.as_ref().is_some_and(|window| !window.entries.is_empty())
+    }
+
+    #[inline(always)]
+    pub fn has_unpublished(&self) -> bool {
+        self.published < self.queue.len()
+    }
+
+    #[inline(always)]
+    pub fn next(&mut self) -> Option<T> {
+        loop {
+            let mut output = match &mut self.window {
+                None => {
+                    self.published = self.published.checked_sub(1)?;
+                    self.queue.pop_front()?
+                }
+                Some(window) => {
+                    window.next(self.queue.drain(..std::mem::take(&mut self.published)))?
+                }
+            };
+            if output.origins.0.is_some() {
+                output.origins.take_positions().for_each(Position::finish);
+            }
+            if output.item.is_some() {
+                return output.item;
+            }
+        }
+    }
+}
+
+impl<T> Window<T> {
+    #[inline(never)]
+    fn next(&mut self, finished: impl Iterator<Item = Output<T>>) -> Option<Output<T>> {
+        for output in finished {
+            for origin in output.origins.iter() {
+                *self.entry(origin.sequence) = Entry::Merged;
+            }
+            let first =
+                output.origins.first_sequence().expect("an ordered Lock tracks its records");
+            *self.entry(first) = Entry::Finished(output);
+        }
+        while !matches!(self.entries.front()?, Entry::Unfinished) {
+            self.first += 1;
+            if let Some(Entry::Finished(output)) = self.entries.pop_front() {
+                self.entries.shrink_if_sparse();
+                return Some(output);
+            }
+        }
+        None
+    }
+
+    fn entry(&mut self, sequence: u64) -> &mut Entry<T> {
+        let offset = (sequence - self.first) as usize;
+        if self.entries.len() <= offset {
+            self.entries.resize_with(offset + 1, || Entry::Unfinished);
+        }
+        &mut self.entries[offset]
+    }
+}

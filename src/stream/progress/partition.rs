@@ -1,0 +1,80 @@
+//! A run of positions that can be taken away from a Lock, as a Kafka partition can.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::checkpoint::{Position, Positions};
+use crate::set::sync::Mutex;
+
+/// One assignment of a partition. If it comes back it is a new value, so that late work of the old
+/// one finishes nothing. An input without partitions is one that is never revoked.
+#[derive(Clone, Default)]
+pub struct Partition(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    positions: Mutex<Positions>,
+    is_revoked: AtomicBool,
+    is_cancelled: AtomicBool,
+}
+
+impl Partition {
+    /// A partition whose positions never repeat.
+    pub fn with_unique_positions() -> Self {
+        let partition = Self::default();
+        partition.positions().is_unique = true;
+        partition
+    }
+
+    pub(super) fn positions(&self) -> crate::set::sync::MutexGuard<'_, Positions> {
+        self.0.positions.lock()
+    }
+
+    /// Counts a record as unfinished.
+    pub fn begin(&self, position: u64) -> Position {
+        self.positions().begin(position);
+        Position::new(self.clone(), position)
+    }
+
+    /// The highest position with nothing unfinished at or before it.
+    pub fn finished(&self) -> Option<u64> {
+        self.positions().finished()
+    }
+
+    /// The lowest position that will never finish.
+    pub fn abandoned(&self) -> Option<u64> {
+        self.positions().abandoned
+    }
+
+    /// Whether nothing is left that could yet finish.
+    pub fn is_at_rest(&self) -> bool {
+        self.positions().is_at_rest()
+    }
+
+    /// No more of its records start. Those that wait are dropped, since its next owner gets them.
+    pub fn revoke(&self) {
+        self.0.is_revoked.store(true, Ordering::SeqCst);
+    }
+
+    /// Its sections are cancelled as well.
+    pub fn cancel(&self) {
+        self.revoke();
+        self.0.is_cancelled.store(true, Ordering::SeqCst);
+    }
+
+    /// Whether it has been revoked.
+    #[inline]
+    pub fn is_revoked(&self) -> bool {
+        self.0.is_revoked.load(Ordering::SeqCst)
+    }
+
+    pub(in crate::stream) fn is_cancelled(&self) -> bool {
+        self.0.is_cancelled.load(Ordering::SeqCst)
+    }
+}
+
+impl PartialEq for Partition {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}

@@ -1,0 +1,255 @@
+//! The scheduler: when to read the input, and which granted records start next.
+//!
+//! Work starts only on a free *worker*, of which `process` has as many as its concurrency, and the
+//! pair has one each time that it is polled. Three lanes compete for them:
+//!
+//! - **retries** that are due go first, but have at most half the workers while first attempts wait;
+//! - **new** records, which were granted as soon as they were read, and
+//! - **released** records, which had to wait for a key, take the other workers in turn.
+//!
+//! Each lane is first in, first out, and a key is in a lane once at most, so ready keys take turns
+//! whatever their backlog. The input is read to fill the turns of the new lane. A record that only
+//! joins a key's queue does not use up such a turn: the worker is kept for the input until that
+//! gives a record which can start, or has no more, or the buffer is full.
+
+pub(super) mod jobs;
+mod retry;
+pub(crate) mod second_grant;
+mod workers;
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+pub use retry::Retry;
+pub(super) use retry::{Attempts, Policy};
+use tokio::time::Instant;
+pub(super) use workers::{WorkerId, Workers};
+
+use super::buffer::Slot;
+use crate::table::{HoldId, Shrink};
+
+/// With more records than this in the buffer, only one is read in a round in which sections have
+/// finished. A longer queue would only crowd the processor's cache, and the first round in which
+/// none finishes reads on.
+const PLENTY: usize = 1024;
+/// While the rows of one batch keep finishing, the next is read only this often. Rows of a single
+/// batch leave as slices, and rows of several have to be copied.
+const BATCH_INTERVAL: Duration = Duration::from_millis(10);
+
+/// A Lock that starts this many jobs in this long is hurried. Reading ahead would cost it more time
+/// than any record has to wait for the input's next turn.
+const HURRIED: (u32, Duration) = (64, Duration::from_micros(64));
+
+/// A record that has its keys and has not started.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Grant {
+    pub slot: Slot,
+    pub hold: HoldId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Lane {
+    /// In this lane, a grant's slot is the number of its record among those that are backing off.
+    Retries,
+    New,
+    Released,
+}
+
+#[derive(Default)]
+pub(super) struct Queue {
+    pub grants: VecDeque<Grant>,
+    /// How many at the front have been sorted, so that those which can share a batch are together.
+    pub sorted: usize,
+}
+
+/// The state of a Lock at the start of a round.
+pub(super) struct Load {
+    /// The records in the buffer.
+    pub buffered: usize,
+    pub has_finished_sections: bool,
+    /// Whether the table has something to say, which is usually that it has released a record.
+    pub has_events: bool,
+    /// The new records that a store has yet to answer for.
+    pub at_store: usize,
+}
+
+pub(super) struct Scheduler {
+    pub workers: Workers,
+    lanes: [Queue; 3],
+    /// How many records are read beyond the turns of the new lane, to fill chunks or a store's round.
+    pub read_ahead: usize,
+    /// How many of the free workers are the new lane's in this round.
+    new_turns: usize,
+    /// Whether the input has had a turn in this round, and given nothing.
+    is_input_dry: bool,
+    last_first_attempt: Lane,
+    was_last_a_retry: bool,
+    last_batch_at: Option<Instant>,
+    is_hurried: bool,
+    /// The jobs that have been started since this time.
+    starts: (u32, Instant),
+}
+
+impl Scheduler {
+    pub fn new() -> Self {
+        Self {
+            workers: Workers::new(1),
+            lanes: Default::default(),
+            read_ahead: 0,
+            new_turns: 0,
+            is_input_dry: false,
+            last_first_attempt: Lane::Released,
+            was_last_a_retry: false,
+            last_batch_at: None,
+            is_hurried: false,
+            starts: (0, Instant::now()),
+        }
+    }
+
+    #[inline(always)]
+    pub fn lane(&mut self, lane: Lane) -> &mut Queue {
+        &mut self.lanes[lane as usize]
+    }
+
+    #[inline(always)]
+    pub fn len(&self, lane: Lane) -> usize {
+        self.lanes[lane as usize].grants.len()
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, lane: Lane, grant: Grant) {
+        self.lane(lane).grants.push_back(grant);
+    }
+
+    /// Takes out the first attempts that `is_picked` picks.
+    pub fn remove_if(&mut self, mut is_picked: impl FnMut(Grant) -> bool) {
+        for lane in [Lane::New, Lane::Released] {
+            let queue = self.lane(lane);
+            queue.grants.retain(|&grant| !is_picked(grant));
+            queue.sorted = 0;
+        }
+    }
+
+    /// How many items of the input to read in this round: records, or batches if `is_batched`.
+    #[inline(always)]
+    pub fn items_to_read(&mut self, load: &Load, is_batched: bool) -> usize {
+        if !is_batched && self.is_empty() && !load.has_events && load.buffered == 0 {
+            // With nothing else to do, every turn is the input's.
+            (self.new_turns, self.is_input_dry) = (self.workers.free(), true);
+            return self.new_turns + if self.new_turns > 0 { self.read_ahead } else { 0 };
+        }
+        let free =
+            self.workers.free().saturating_sub(self.len(Lane::Retries).min(self.retry_room()));
+        let released = self.len(Lane::Released) + usize::from(load.has_events);
+        self.new_turns = (free + usize::from(self.last_first_attempt != Lane::New)) / 2;
+        let turns = self.new_turns.max(free.saturating_sub(if is_batched {
+            released.min(1)
+        } else {
+            released
+        }));
+        self.is_input_dry = turns > 0;
+        let in_hand = self.len(Lane::New) + load.at_store;
+        if turns == 0 {
+            0
+        } else if is_batched {
+            let is_busy = load.buffered > 0 && (released > 0 || load.has_finished_sections);
+            usize::from(in_hand <= self.read_ahead && self.is_batch_due(is_busy))
+        } else {
+            let records = turns.saturating_add(self.read_ahead).saturating_sub(in_hand);
+            if load.buffered > PLENTY && load.has_finished_sections {
+                records.min(1)
+            } else {
+                records
+            }
+        }
+    }
+
+    /// Times how long the Lock has been busy without reading.
+    fn is_batch_due(&mut self, is_busy: bool) -> bool {
+        !is_busy || self.last_batch_at.get_or_insert_with(Instant::now).elapsed() >= BATCH_INTERVAL
+    }
+
+    /// Notes that this many items were read, and returns how many workers to keep for them.
+    #[inline(always)]
+    pub fn note_read(&mut self, items: usize) -> usize {
+        if items == 0 {
+            return 0;
+        }
+        (self.is_input_dry, self.last_batch_at) = (false, None);
+        self.new_turns.clamp(1, items)
+    }
+
+    /// Notes that this many of the records that were read have been granted, and returns how many of
+    /// the `kept` workers are still kept. In a hurry, a record that joins a queue does use up a turn.
+    #[inline(always)]
+    pub fn note_granted(&mut self, kept: usize, granted: usize) -> usize {
+        if self.is_hurried && granted < kept {
+            self.last_first_attempt = Lane::New;
+        }
+        if self.is_hurried { 0 } else { kept.saturating_sub(granted) }
+    }
+
+    /// How many more retries may run while first attempts wait. A single worker alternates.
+    #[inline(always)]
+    fn retry_room(&self) -> usize {
+        let limit = (self.workers.limit() / 2).max(usize::from(!self.was_last_a_retry));
+        limit.saturating_sub(self.workers.retrying())
+    }
+
+    /// The lane whose turn it is, while more than `kept` workers are free.
+    #[inline(always)]
+    pub fn next_lane(&self, kept: usize) -> Option<Lane> {
+        let has = |lane| self.len(lane) > 0;
+        if self.is_empty() || self.workers.free() <= kept {
+            None
+        } else if has(Lane::Retries) && self.retry_room() > 0 {
+            Some(Lane::Retries)
+        } else if has(Lane::New) && (self.last_first_attempt != Lane::New || !has(Lane::Released)) {
+            Some(Lane::New)
+        } else if has(Lane::Released) {
+            Some(Lane::Released)
+        } else {
+            (has(Lane::Retries) && self.is_input_dry).then_some(Lane::Retries)
+        }
+    }
+
+    /// Whether a record that is granted as it arrives can start without passing another.
+    #[inline(always)]
+    pub fn can_start_new(&self) -> bool {
+        self.workers.free() > 0 && self.len(Lane::New) == 0
+    }
+
+    #[inline(always)]
+    pub fn can_start_any(&self) -> bool {
+        self.workers.free() > 0 && !self.is_empty()
+    }
+
+    #[inline(always)]
+    fn is_empty(&self) -> bool {
+        self.lanes.iter().all(|lane| lane.grants.is_empty())
+    }
+
+    /// Gives the next worker to a lane.
+    #[inline(always)]
+    pub fn take_turn(&mut self, lane: Lane) -> WorkerId {
+        self.was_last_a_retry = lane == Lane::Retries;
+        if !self.was_last_a_retry {
+            self.last_first_attempt = lane;
+        }
+        self.starts.0 += 1;
+        if self.starts.0 == HURRIED.0 {
+            self.check_hurry();
+        }
+        self.workers.take(self.was_last_a_retry)
+    }
+
+    #[inline(never)]
+    fn check_hurry(&mut self) {
+        let (_, since) = std::mem::replace(&mut self.starts, (0, Instant::now()));
+        self.is_hurried = self.starts.1.saturating_duration_since(since) < HURRIED.1;
+    }
+
+    pub fn shrink(&mut self) {
+        self.lanes.iter_mut().for_each(|lane| lane.grants.shrink_if_sparse());
+    }
+}
