@@ -1,4 +1,8 @@
 //! The keys that are in use, found by hash and then named by id.
+//!
+//! Nearly every record inserts a key and removes it again, which a sparse chained table does with
+//! one load and one store. With `hashbrown::HashTable`, Arrow batches of distinct keys took 33%
+//! longer and `process` up to 9%, and it rehashes all its keys at once.
 
 use std::ops::{Index, IndexMut};
 

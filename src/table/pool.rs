@@ -1,4 +1,7 @@
 //! Values at small integer ids, in memory that follows their number.
+//!
+//! A single `slab::Slab` is as fast as this, but one long-lived value keeps all the room below it.
+//! With slabs as the pages, Arrow batches and the pair took 13% longer: their insert is not inlined.
 
 use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
