@@ -215,4 +215,9 @@ impl<K> Table<K> {
     pub(super) fn client_count(&self) -> usize {
         self.clients.pool.len()
     }
+
+    #[cfg(test)]
+    pub(super) fn uncollected(&self, id: ClientId) -> &VecDeque<Event> {
+        &self.clients[id].events
+    }
 }

@@ -1,6 +1,8 @@
 //! The table against a plain model, over random sequences of operations.
 
+mod apply;
 mod compare;
+mod keys;
 mod model;
 mod rig;
 
@@ -8,60 +10,134 @@ use proptest::prelude::*;
 use proptest::test_runner::{FileFailurePersistence, RngSeed};
 use proptest::{collection, option};
 
-use super::{Nanos, Role, Terms};
+use super::{Nanos, Terms};
 use rig::Rig;
 
 const KEYS: u8 = 5;
 const LOCKS: usize = 3;
 
-/// A `pick` chooses among the records that the operation applies to.
+/// A `lock` stands for the client that it has open, and a `pick` chooses among the records that
+/// the operation applies to.
 #[derive(Clone, Debug)]
 enum Op {
-    Request { lock: usize, claims: Vec<(u8, bool)> },
-    Try { lock: usize, key: u8, shared: bool },
-    Collect { lock: usize },
-    Close { lock: usize },
-    Release { pick: usize },
-    ReleaseStale { pick: usize },
-    Renew { pick: usize },
-    Suspend { pick: usize, hands_back: bool },
-    Detach { pick: usize },
-    Unlock { key: u8, token_of: Option<usize> },
-    Force { key: u8, token_of: Option<usize> },
-    TurnAway { pick: usize },
-    ExtendChunk { pick: usize },
-    Advance { by: Nanos },
+    Request {
+        lock: usize,
+        claims: Vec<(u8, bool)>,
+        starts_at_once: bool,
+        has_room: bool,
+    },
+    Try {
+        lock: usize,
+        key: u8,
+        shared: bool,
+    },
+    Withdraw {
+        pick: usize,
+        is_refusal: bool,
+    },
+    WithdrawStale {
+        pick: usize,
+    },
+    Collect {
+        lock: usize,
+    },
+    Listen {
+        lock: usize,
+        listens: bool,
+    },
+    Close {
+        lock: usize,
+    },
+    Hold {
+        pick: usize,
+        action: Action,
+    },
+    /// An action on a hold that has ended.
+    Stale {
+        pick: usize,
+        action: Action,
+    },
+    Unlock {
+        key: u8,
+        token_of: Option<usize>,
+    },
+    UnlockByToken {
+        pick: usize,
+    },
+    Force {
+        key: u8,
+        token_of: Option<usize>,
+    },
+    Advance {
+        by: Nanos,
+    },
+}
+
+/// What a client can do with a hold.
+#[derive(Clone, Copy, Debug)]
+enum Action {
+    Defer,
+    Confirm,
+    Start,
+    Pause { delay: Option<Nanos> },
+    Park,
+    Detach,
+    Renew,
+    Watch,
+    ExtendChunk { fits: bool },
+    Release,
+    Cancel,
+}
+
+fn action() -> impl Strategy<Value = Action> {
+    prop_oneof![
+        3 => Just(Action::Defer),
+        3 => Just(Action::Confirm),
+        8 => Just(Action::Start),
+        4 => option::weighted(0.8, 0..4_u64).prop_map(|delay| Action::Pause { delay }),
+        2 => Just(Action::Park),
+        4 => Just(Action::Detach),
+        2 => Just(Action::Renew),
+        3 => Just(Action::Watch),
+        4 => proptest::bool::weighted(0.9).prop_map(|fits| Action::ExtendChunk { fits }),
+        6 => Just(Action::Release),
+        1 => Just(Action::Cancel),
+    ]
 }
 
 fn op() -> impl Strategy<Value = Op> {
     let claim = || (0..KEYS, proptest::bool::weighted(0.3));
     let claims = prop_oneof![collection::vec(claim(), 1), collection::vec(claim(), 0..5)];
+    let mostly = || proptest::bool::weighted(0.9);
     let pick = || 0..64_usize;
     let target = || (0..KEYS, option::of(pick()));
     prop_oneof![
-        12 => (0..LOCKS, claims).prop_map(|(lock, claims)| Op::Request { lock, claims }),
+        16 => (0..LOCKS, claims, any::<bool>(), mostly()).prop_map(
+            |(lock, claims, starts_at_once, has_room)| {
+                Op::Request { lock, claims, starts_at_once, has_room }
+            }
+        ),
         2 => (0..LOCKS, claim()).prop_map(|(lock, (key, shared))| Op::Try { lock, key, shared }),
-        12 => (0..LOCKS).prop_map(|lock| Op::Collect { lock }),
+        2 => (pick(), any::<bool>()).prop_map(|(pick, is_refusal)| Op::Withdraw { pick, is_refusal }),
+        2 => pick().prop_map(|pick| Op::WithdrawStale { pick }),
+        10 => (0..LOCKS).prop_map(|lock| Op::Collect { lock }),
+        1 => (0..LOCKS, any::<bool>()).prop_map(|(lock, listens)| Op::Listen { lock, listens }),
         1 => (0..LOCKS).prop_map(|lock| Op::Close { lock }),
-        6 => pick().prop_map(|pick| Op::Release { pick }),
-        1 => pick().prop_map(|pick| Op::ReleaseStale { pick }),
-        2 => pick().prop_map(|pick| Op::Renew { pick }),
-        2 => (pick(), any::<bool>()).prop_map(|(pick, hands_back)| Op::Suspend { pick, hands_back }),
-        4 => pick().prop_map(|pick| Op::Detach { pick }),
-        5 => target().prop_map(|(key, token_of)| Op::Unlock { key, token_of }),
-        2 => target().prop_map(|(key, token_of)| Op::Force { key, token_of }),
-        1 => pick().prop_map(|pick| Op::TurnAway { pick }),
-        3 => pick().prop_map(|pick| Op::ExtendChunk { pick }),
-        3 => (0..4_u64).prop_map(|by| Op::Advance { by }),
+        36 => (pick(), action()).prop_map(|(pick, action)| Op::Hold { pick, action }),
+        3 => (pick(), action()).prop_map(|(pick, action)| Op::Stale { pick, action }),
+        4 => target().prop_map(|(key, token_of)| Op::Unlock { key, token_of }),
+        1 => pick().prop_map(|pick| Op::UnlockByToken { pick }),
+        4 => target().prop_map(|(key, token_of)| Op::Force { key, token_of }),
+        5 => (0..4_u64).prop_map(|by| Op::Advance { by }),
     ]
 }
 
 #[derive(Clone, Debug)]
 struct Options {
-    role: Role,
+    runs_sections: bool,
+    is_revocable: bool,
     lease: Option<Nanos>,
     max_wait: Option<Nanos>,
-    refuse_at: Option<usize>,
     per_key: Option<usize>,
     max_held: usize,
 }
@@ -69,32 +145,28 @@ struct Options {
 impl Options {
     fn terms(&self) -> Terms {
         Terms {
-            // A lease is what makes a section cancellable.
-            lease: self.lease.filter(|_| self.role != Role::Section { cancellable: false }),
+            // A client with a lease can always be told that it has ended.
+            lease: self.lease.filter(|_| self.is_revocable),
+            lease_starts_at_grant: !self.runs_sections,
+            is_revocable: self.is_revocable,
             max_wait: self.max_wait,
-            max_waiting: self.refuse_at.unwrap_or(1),
-            refuse_when_full: self.refuse_at.is_some(),
             max_waiting_per_key: self.per_key.unwrap_or(usize::MAX),
             max_held: self.max_held,
-            ..Terms::unlimited(self.role)
+            ..Terms::DEFAULT
         }
     }
 }
 
 prop_compose! {
     fn options()(
-        role in prop_oneof![
-            Just(Role::Pair),
-            Just(Role::Guard),
-            any::<bool>().prop_map(|cancellable| Role::Section { cancellable }),
-        ],
-        lease in option::weighted(0.4, 1..6_u64),
+        runs_sections in any::<bool>(),
+        is_revocable in proptest::bool::weighted(0.8),
+        lease in option::weighted(0.5, 1..6_u64),
         max_wait in option::weighted(0.4, 1..6_u64),
-        refuse_at in option::weighted(0.2, 1..5_usize),
         per_key in option::weighted(0.2, 1..4_usize),
         max_held in 1..4_usize,
     ) -> Options {
-        Options { role, lease, max_wait, refuse_at, per_key, max_held }
+        Options { runs_sections, is_revocable, lease, max_wait, per_key, max_held }
     }
 }
 
@@ -112,11 +184,12 @@ proptest! {
     #[test]
     fn the_table_does_what_the_model_does_and_ends_empty(
         locks in collection::vec(options(), LOCKS),
-        ops in collection::vec(op(), 0..120),
+        ops in collection::vec(op(), 0..200),
     ) {
-        for is_busy in [false, true] {
+        // A busy table samples next to nothing, and its holds then end by a shorter path.
+        for sample_gap in [1, u64::MAX] {
             let mut rig = Rig::new(locks.iter().map(Options::terms));
-            rig.is_busy = is_busy;
+            rig.table.sample_every(sample_gap);
             ops.iter().for_each(|op| rig.step(op.clone()));
             rig.wind_down();
         }

@@ -2,53 +2,92 @@
 
 use std::collections::BTreeMap;
 
-use crate::table::{Forced, Nanos, Place, Reason, Role, Terms};
+use crate::table::{Forced, Nanos, Reason, State, Terms};
 
 /// Each key of a record, and whether it is shared.
 pub type Keys = BTreeMap<u8, bool>;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum State {
+pub enum Stage {
     Waiting,
-    Held(Place),
+    Holding(State),
     Released,
     Refused,
     Cancelled,
 }
 
-/// What a record's port has yet to collect.
+/// What a record's client has yet to collect.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Mail {
-    Grant { lost: Option<Reason> },
-    Refusal(Reason),
+pub enum News {
+    Granted,
+    Refused(Reason),
+    Cancel { was: State },
+    Due,
+}
+
+/// What the table's owner is told of a watched hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Alert {
+    Cancelling,
+    Ended,
 }
 
 pub struct Record {
-    pub port: usize,
+    pub client: usize,
     pub keys: Keys,
-    pub state: State,
-    pub mail: Option<Mail>,
-    /// The end of its wait, or of its lease.
+    pub stage: Stage,
+    pub tag: u32,
+    /// Each with the tag that the record had at the time.
+    pub news: Vec<(u32, News)>,
+    /// The end of its wait, its lease or its pause.
     pub deadline: Option<Nanos>,
-    pub revoked: Option<Reason>,
+    /// A token that it was given in place of its serial.
+    pub given_token: Option<u64>,
+    pub is_watched: bool,
 }
 
 impl Record {
-    pub fn is_held(&self) -> bool {
-        matches!(self.state, State::Held(_))
+    pub fn state(&self) -> Option<State> {
+        match self.stage {
+            Stage::Holding(state) => Some(state),
+            _ => None,
+        }
     }
+
+    pub fn is_held(&self) -> bool {
+        self.state().is_some()
+    }
+
+    pub fn is_cancelling(&self) -> bool {
+        matches!(self.state(), Some(State::Cancelling(_)))
+    }
+
+    pub fn has_uncollected_grant(&self) -> bool {
+        self.news.iter().any(|(_, news)| *news == News::Granted)
+    }
+
+    fn writes_only(&self, key: u8) -> bool {
+        self.keys == Keys::from([(key, false)])
+    }
+}
+
+pub struct Client {
+    pub terms: Terms,
+    pub is_open: bool,
+    pub overflows: u64,
+    pub expired: u64,
+    pub forced: u64,
 }
 
 #[derive(Default)]
 pub struct Model {
-    pub ports: Vec<Terms>,
+    pub clients: Vec<Client>,
     /// In order of arrival.
     pub records: Vec<Record>,
+    pub alerts: Vec<(usize, Alert)>,
     pub now: Nanos,
     pub late: u64,
     pub unmatched: u64,
-    pub expired: u64,
-    pub forced: u64,
 }
 
 impl Model {
@@ -61,7 +100,7 @@ impl Model {
     }
 
     pub fn queue(&self, key: u8) -> Vec<usize> {
-        self.ids(|record| record.state == State::Waiting && record.keys.contains_key(&key))
+        self.ids(|record| record.stage == Stage::Waiting && record.keys.contains_key(&key))
     }
 
     /// The rule of the whole table: nobody earlier is waiting, and only readers hold together.
@@ -72,187 +111,216 @@ impl Model {
         })
     }
 
-    fn terms(&self, id: usize) -> &Terms {
-        &self.ports[self.records[id].port]
+    pub fn terms(&self, id: usize) -> &Terms {
+        &self.clients[self.records[id].client].terms
     }
 
-    fn start_lease(&mut self, id: usize) {
-        self.records[id].deadline = self.terms(id).lease.map(|lease| self.now + lease);
-    }
-
-    fn grant(&mut self, id: usize) {
+    fn tell(&mut self, id: usize, news: News) {
         let record = &mut self.records[id];
-        (record.state, record.deadline) = (State::Held(Place::Granted), None);
-        record.mail = Some(Mail::Grant { lost: None });
-        if !matches!(self.terms(id).role, Role::Section { .. }) {
-            self.start_lease(id);
+        if self.clients[record.client].is_open {
+            record.news.push((record.tag, news));
         }
     }
 
-    /// A grant never lets an earlier record go, so one pass in order is enough.
-    fn grant_all(&mut self) {
-        for id in self.ids(|record| record.state == State::Waiting) {
+    fn alert(&mut self, id: usize, alert: Alert) {
+        self.alerts.extend(self.records[id].is_watched.then_some((id, alert)));
+    }
+
+    /// Puts a hold in a state, and starts the clock that belongs to that state.
+    pub fn enter(&mut self, id: usize, state: State) {
+        let terms = self.terms(id);
+        let limit = match state {
+            State::Granted => terms.lease.filter(|_| terms.lease_starts_at_grant),
+            State::Held | State::Running => terms.lease,
+            State::Deferred => terms.max_wait,
+            _ => None,
+        };
+        let record = &mut self.records[id];
+        (record.stage, record.deadline) = (Stage::Holding(state), limit.map(|it| self.now + it));
+    }
+
+    /// Ends a request. A grant never lets an earlier record go, so one pass in order is enough.
+    pub fn end(&mut self, id: usize, stage: Stage) {
+        (self.records[id].stage, self.records[id].deadline) = (stage, None);
+        self.alert(id, Alert::Ended);
+        for id in self.ids(|record| record.stage == Stage::Waiting) {
             if self.may_go(id, &self.records[id].keys) {
-                self.grant(id);
+                self.enter(id, State::Granted);
+                self.tell(id, News::Granted);
             }
         }
     }
 
-    fn end(&mut self, id: usize, state: State) {
-        let record = &mut self.records[id];
-        (record.state, record.deadline, record.revoked) = (state, None, None);
+    /// Adds a record that waits, with its index as its tag.
+    pub fn arrive(&mut self, client: usize, keys: Keys) {
+        self.records.push(Record {
+            client,
+            keys,
+            stage: Stage::Waiting,
+            tag: self.records.len() as u32,
+            news: Vec::new(),
+            deadline: self.clients[client].terms.max_wait.map(|wait| self.now + wait),
+            given_token: None,
+            is_watched: false,
+        });
     }
 
-    fn free(&mut self, id: usize) {
-        self.end(id, State::Released);
-        self.grant_all();
-    }
-
-    /// Returns the reason if the record is refused.
-    pub fn request(&mut self, port: usize, keys: Keys) -> Option<Reason> {
-        let terms = &self.ports[port];
-        let buffered = self.ids(|record| record.port == port && record.state == State::Waiting);
-        let refusal = if self.may_go(self.records.len(), &keys) {
-            None
-        } else if keys.keys().any(|&key| self.queue(key).len() >= terms.max_waiting_per_key) {
-            Some(Reason::KeyFull)
-        } else {
-            (terms.refuse_when_full && buffered.len() >= terms.max_waiting)
-                .then_some(Reason::BufferFull)
+    /// Returns the depth that the record finds, or why it is refused.
+    pub fn enqueue(&mut self, client: usize, keys: Keys, has_room: bool) -> Result<u32, Reason> {
+        let depth = keys.keys().map(|&key| self.queue(key).len()).max().unwrap_or(0);
+        self.arrive(client, keys);
+        let reason = match &mut self.clients[client] {
+            client if depth >= client.terms.max_waiting_per_key => Reason::KeyFull,
+            _ if has_room => return Ok(depth as u32),
+            client => {
+                client.overflows += 1;
+                Reason::BufferFull
+            }
         };
-        let (state, deadline) = match refusal {
-            None => (State::Waiting, terms.max_wait.map(|wait| self.now + wait)),
-            Some(_) => (State::Refused, None),
-        };
-        self.records.push(Record { port, keys, state, mail: None, deadline, revoked: None });
-        self.grant_all();
-        refusal
+        self.end(self.records.len() - 1, Stage::Refused);
+        Err(reason)
     }
 
-    pub fn collect(&mut self, id: usize) -> Option<Mail> {
-        if self.records[id].is_held() {
-            self.records[id].state = State::Held(match self.terms(id).role {
-                Role::Guard => Place::Guard,
-                Role::Pair => Place::Downstream,
-                Role::Section { .. } => {
-                    self.start_lease(id);
-                    Place::Running
-                }
-            });
+    pub fn start(&mut self, id: usize, state: State, tag: u32) -> bool {
+        let can_start = self.records[id].is_held() && !self.records[id].is_cancelling();
+        if can_start {
+            self.records[id].tag = tag;
+            match state {
+                State::Running => self.enter(id, state),
+                // The lease of a plain holder has run since its grant.
+                _ => self.records[id].stage = Stage::Holding(state),
+            }
         }
-        self.records[id].mail.take()
+        can_start
     }
 
-    pub fn release(&mut self, id: usize) -> bool {
-        let is_held = self.records[id].is_held();
-        if is_held {
-            self.free(id);
-        }
-        self.late += u64::from(!is_held);
-        is_held
-    }
-
-    pub fn renew(&mut self, id: usize) -> bool {
-        let record = &self.records[id];
-        let has_stopped =
-            matches!(record.state, State::Held(Place::BackingOff | Place::HandedBack));
-        let is_kept = record.is_held() && record.revoked.is_none() && !has_stopped;
-        if is_kept {
-            self.start_lease(id);
-        }
-        self.late += u64::from(!is_kept);
-        is_kept
-    }
-
-    pub fn suspend(&mut self, id: usize, place: Place) {
+    pub fn pause(&mut self, id: usize, tag: u32, delay: Option<Nanos>) {
         let record = &mut self.records[id];
-        (record.state, record.deadline) = (State::Held(place), None);
-        record.revoked.take_if(|reason| *reason != Reason::Forced);
-        if record.revoked.is_some() && place == Place::HandedBack {
-            self.free(id);
+        if record.state().is_some_and(|state| state != State::Cancelling(Reason::Forced)) {
+            (record.stage, record.tag) = (Stage::Holding(State::Paused), tag);
+            record.deadline = delay.map(|delay| self.now + delay);
         }
+    }
+
+    pub fn park(&mut self, id: usize) -> bool {
+        match self.records[id].state() {
+            None => {}
+            Some(State::Cancelling(Reason::Forced)) => self.end(id, Stage::Released),
+            Some(_) => self.enter(id, State::Parked),
+        }
+        self.records[id].is_held()
     }
 
     pub fn detach(&mut self, id: usize) {
         match &mut self.records[id] {
             record if !record.is_held() => {}
-            record if record.keys.is_empty() => self.free(id),
-            record => record.state = State::Held(Place::Detached),
+            record if record.keys.is_empty() => self.end(id, Stage::Released),
+            record => record.stage = Stage::Holding(State::Detached),
         }
     }
 
-    /// `named` is the record whose token the unlock carries.
-    pub fn unlock(&mut self, key: u8, named: Option<usize>) -> bool {
-        let found = self.holders(key).into_iter().find(|&id| {
-            let record = &self.records[id];
-            let is_plain =
-                record.keys == Keys::from([(key, false)]) && self.terms(id).lease.is_none();
-            record.state == State::Held(Place::Detached)
-                && named.map_or(is_plain, |named| named == id)
-        });
-        found.into_iter().for_each(|id| self.free(id));
+    pub fn renew(&mut self, id: usize) -> bool {
+        let in_use =
+            self.records[id].state().filter(|it| matches!(it, State::Held | State::Running));
+        in_use.into_iter().for_each(|state| self.enter(id, state));
+        self.late += u64::from(in_use.is_none());
+        in_use.is_some()
+    }
+
+    pub fn release(&mut self, id: usize) -> bool {
+        let is_held = self.records[id].is_held();
+        if is_held {
+            self.end(id, Stage::Released);
+        }
+        self.late += u64::from(!is_held);
+        is_held
+    }
+
+    pub fn cancel(&mut self, id: usize) {
+        if self.records[id].is_held() {
+            self.end(id, Stage::Cancelled);
+        }
+    }
+
+    /// Frees the first of these records that is detached.
+    pub fn unlock(&mut self, ids: impl IntoIterator<Item = usize>) -> bool {
+        let found = ids.into_iter().find(|&id| self.records[id].state() == Some(State::Detached));
+        found.into_iter().for_each(|id| self.end(id, Stage::Released));
         self.unmatched += u64::from(found.is_none());
         found.is_some()
     }
 
-    pub fn turn_away(&mut self, id: usize, reason: Reason) {
-        self.end(id, State::Refused);
-        self.records[id].mail = Some(Mail::Refusal(reason));
-        self.grant_all();
+    /// The holder that an unlock by this key alone can mean.
+    pub fn plain_holder(&self, key: u8) -> Option<usize> {
+        self.holders(key).first().copied().filter(|&id| {
+            let record = &self.records[id];
+            record.writes_only(key)
+                && self.terms(id).lease.is_none()
+                && record.given_token.is_none()
+        })
     }
 
-    pub fn close(&mut self, port: usize) {
-        for id in self.ids(|record| record.port == port) {
-            let was_unclaimed = matches!(self.records[id].mail.take(), Some(Mail::Grant { .. }));
-            if was_unclaimed || self.records[id].state == State::Waiting {
-                self.end(id, State::Cancelled);
+    pub fn close(&mut self, client: usize) {
+        self.clients[client].is_open = false;
+        for id in self.ids(|record| record.client == client) {
+            if self.records[id].has_uncollected_grant() {
+                self.cancel(id);
             }
+            self.records[id].news.clear();
         }
-        self.grant_all();
     }
 
     pub fn extend_chunk(&mut self, id: usize) -> Option<usize> {
         let lead = &self.records[id];
-        let (&key, _) = lead.keys.first_key_value()?;
+        let (state, tag, (&key, _)) = (lead.state()?, lead.tag, lead.keys.first_key_value()?);
         let next = *self.queue(key).first()?;
-        let joins =
-            |record: &Record| record.port == lead.port && record.keys == Keys::from([(key, false)]);
+        let joins = |record: &Record| record.client == lead.client && record.writes_only(key);
         (joins(lead) && joins(&self.records[next])).then(|| {
-            self.grant(next);
-            self.collect(next);
+            self.enter(next, state);
+            self.records[next].tag = tag;
             next
         })
     }
 
     fn revoke(&mut self, id: usize, reason: Reason) -> Forced {
-        let State::Held(place) = self.records[id].state else { unreachable!("only holders") };
-        if self.terms(id).role == (Role::Section { cancellable: false }) {
-            return Forced::NotCancellable;
+        let state = self.records[id].state().expect("only a holder is revoked");
+        let client = &mut self.clients[self.records[id].client];
+        match state {
+            State::Granted | State::Running if !client.terms.is_revocable => {
+                return Forced::NotCancellable;
+            }
+            State::Cancelling(Reason::Forced) => return Forced::Cancelling,
+            State::Deferred => {}
+            _ if reason == Reason::Forced => client.forced += 1,
+            _ => client.expired += 1,
         }
-        let record = &mut self.records[id];
-        if record.revoked != Some(Reason::Forced) {
-            record.revoked = Some(reason);
-            *(if reason == Reason::Forced { &mut self.forced } else { &mut self.expired }) += 1;
-        }
-        match place {
-            Place::Running | Place::BackingOff => return Forced::Cancelling,
-            Place::Granted => record.mail = Some(Mail::Grant { lost: Some(reason) }),
+        match state {
+            State::Granted | State::Deferred => self.tell(id, News::Refused(reason)),
+            State::Running | State::Paused => self.tell(id, News::Cancel { was: state }),
             _ => {}
         }
-        self.free(id);
+        match state {
+            State::Running | State::Paused | State::Cancelling(_) => {
+                self.enter(id, State::Cancelling(reason));
+                self.alert(id, Alert::Cancelling);
+                return Forced::Cancelling;
+            }
+            State::Deferred => self.end(id, Stage::Refused),
+            _ => self.end(id, Stage::Released),
+        }
         Forced::Released
     }
 
-    pub fn force(&mut self, key: u8, named: Option<usize>) -> Forced {
+    /// `named` are the records that have the token, if the release carries one.
+    pub fn force(&mut self, key: u8, named: Option<&[usize]>) -> Forced {
+        let is_named = |id: &usize| named.is_none_or(|named| named.contains(id));
         let holders = self.holders(key);
-        let names_chunk =
-            holders.iter().any(|&id| named == Some(id) && !self.records[id].keys[&key]);
-        let holders =
-            holders.into_iter().filter(|&id| names_chunk || named.is_none_or(|n| n == id));
+        let names_chunk = holders.iter().any(|id| is_named(id) && !self.records[*id].keys[&key]);
+        let holders = holders.into_iter().filter(|id| names_chunk || is_named(id));
         holders.map(|id| self.revoke(id, Reason::Forced)).max().unwrap_or(Forced::NotHeld)
     }
 
-    /// Deadlines pass earliest first, and a lease before a wait that ends with it.
+    /// Deadlines pass earliest first, and a hold's before a wait that ends with it.
     pub fn advance(&mut self, by: Nanos) {
         self.now += by;
         while let Some(id) = self
@@ -261,10 +329,14 @@ impl Model {
             .min_by_key(|&id| (self.records[id].deadline, !self.records[id].is_held()))
         {
             self.records[id].deadline = None;
-            if self.records[id].is_held() {
-                self.revoke(id, Reason::LeaseEnded);
-            } else {
-                self.turn_away(id, Reason::TimedOut);
+            match self.records[id].state() {
+                Some(State::Paused) => self.tell(id, News::Due),
+                Some(State::Deferred) => _ = self.revoke(id, Reason::TimedOut),
+                Some(_) => _ = self.revoke(id, Reason::LeaseEnded),
+                None => {
+                    self.tell(id, News::Refused(Reason::TimedOut));
+                    self.end(id, Stage::Refused);
+                }
             }
         }
     }
