@@ -1,9 +1,10 @@
 //! An HTTP service that serialises the writes to each account.
 //!
-//! `cargo run --example account_service` starts it on a loopback port and checks it as a client.
-//! `cargo run --example account_service -- 127.0.0.1:3000` serves until it is stopped:
+//! `cargo run --features example-account-service --example account_service` starts it on a loopback
+//! port and checks it as a client. Given an address, it serves until it is stopped:
 //!
 //! ```text
+//! cargo run --features example-account-service --example account_service -- 127.0.0.1:3000
 //! curl -X POST http://127.0.0.1:3000/accounts/7/credit/100
 //! ```
 

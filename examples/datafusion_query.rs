@@ -6,8 +6,10 @@
 use std::error::Error;
 use std::sync::Arc;
 
-use arrow::array::{AsArray, RecordBatch, record_batch};
-use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef};
+use arrow_array::cast::AsArray;
+use arrow_array::types::Int64Type;
+use arrow_array::{RecordBatch, record_batch};
+use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use datafusion_execution::TaskContext;
 use datafusion_expr::Operator;
 use datafusion_physical_expr::PhysicalSortExpr;

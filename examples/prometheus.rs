@@ -1,6 +1,6 @@
 //! Serves a set's measurements to Prometheus, while a pipeline with a hot key runs.
 //!
-//! `cargo run --features metrics --example prometheus [-- SECONDS [PORT]]`
+//! `cargo run --features example-prometheus --example prometheus [-- SECONDS [PORT]]`
 //!
 //! It listens on loopback, by default on port 9464 and until it is interrupted. Port 0 picks a
 //! free one.

@@ -1,5 +1,5 @@
-//! Public data sets through the Locks. Run with `cargo test --test real_data -- --ignored`.
-#![cfg(feature = "arrow")]
+//! Public data sets through the Locks. Run with
+//! `cargo test --features test-extras --test real_data -- --ignored`.
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
@@ -9,13 +9,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt64Array};
-use arrow::compute::{SortColumn, lexsort_to_indices, take_record_batch};
-use arrow::csv::ReaderBuilder;
-use arrow::datatypes::{DataType, Decimal128Type, Field, Schema, UInt64Type};
-use arrow::error::ArrowError;
-use arrow::ipc::reader::StreamReader;
-use arrow::util::display::array_value_to_string;
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Decimal128Type, UInt64Type};
+use arrow_array::{Array, ArrayRef, RecordBatch, UInt64Array};
+use arrow_cast::display::array_value_to_string;
+use arrow_csv::ReaderBuilder;
+use arrow_ipc::reader::StreamReader;
+use arrow_ord::sort::{SortColumn, lexsort_to_indices};
+use arrow_schema::ArrowError;
+use arrow_schema::{DataType, Field, Schema};
+use arrow_select::take::take_record_batch;
 use futures::{FutureExt, Stream, StreamExt, TryStreamExt, future, stream};
 use lockset::arrow::{BatchLockSet, BatchStreamExt, KeyError};
 use lockset::{LockSet, LockStreamExt};
@@ -225,7 +228,7 @@ fn integration_files() -> Vec<(PathBuf, Vec<RecordBatch>)> {
             let (schema, mut columns, count) = batch.unwrap().into_parts();
             rows = rows.end..rows.end + count as u64;
             columns.push(Arc::new(UInt64Array::from_iter_values(rows.clone())));
-            let mut schema = arrow::datatypes::SchemaBuilder::from(schema.as_ref());
+            let mut schema = arrow_schema::SchemaBuilder::from(schema.as_ref());
             schema.push(Field::new("row", DataType::UInt64, false));
             RecordBatch::try_new(Arc::new(schema.finish()), columns).unwrap()
         };

@@ -1,70 +1,65 @@
 //! Reads the transaction table of the PKDD'99 Discovery Challenge (Petr Berka and Marta Sochorova).
 
 use std::error::Error;
-use std::fs::File;
 use std::path::Path;
-use std::sync::Arc;
-
-use arrow::array::AsArray;
-use arrow::csv::ReaderBuilder;
-use arrow::datatypes::{DataType, Decimal128Type, Field, Schema, UInt64Type};
 
 use crate::bank::Posting;
 
-fn schema() -> Schema {
-    let unused = |name| Field::new(name, DataType::Utf8, true);
-    let money = |name| Field::new(name, DataType::Decimal128(12, 2), false);
-    Schema::new(vec![
-        unused("trans_id"),
-        Field::new("account_id", DataType::UInt64, false),
-        unused("date"),
-        Field::new("type", DataType::Utf8, false),
-        unused("operation"),
-        money("amount"),
-        money("balance"),
-        unused("k_symbol"),
-        unused("bank"),
-        unused("account"),
-    ])
-}
+const HEADER: &str = "trans_id;account_id;date;type;operation;amount;balance;k_symbol;bank;account";
+const EXPECTED: &str = "expected a whole Berka transaction table, in UTF-8 with semicolons";
 
 /// Reads the whole file first, so that nothing is posted from one that is torn.
 pub fn read(path: &Path) -> Result<Vec<Posting>, Box<dyn Error>> {
-    let batches = ReaderBuilder::new(Arc::new(schema()))
-        .with_delimiter(b';')
-        .with_header(true)
-        .with_header_validation(true)
-        .build(File::open(path)?)?;
+    let text =
+        String::from_utf8(std::fs::read(path)?).map_err(|error| format!("{error} ({EXPECTED})"))?;
+    let lines = text.trim_start_matches('\u{feff}').lines();
+    let mut rows = lines.zip(1..).filter(|(line, _)| !line.is_empty());
+    if rows.next().is_some_and(|(header, _)| header.replace('"', "") != HEADER) {
+        return Err(format!("the header is not {HEADER} ({EXPECTED})").into());
+    }
 
     let mut postings = Vec::new();
-    for batch in batches {
-        let batch = batch.map_err(|error| {
-            format!("{error} (expected a whole Berka transaction table, in UTF-8 with semicolons)")
-        })?;
-        let accounts = batch["account_id"].as_primitive::<UInt64Type>();
-        let kinds = batch["type"].as_string::<i32>();
-        let amounts = batch["amount"].as_primitive::<Decimal128Type>();
-        let balances = batch["balance"].as_primitive::<Decimal128Type>();
-        for row in 0..batch.num_rows() {
-            let index = postings.len();
-            let sign = match kinds.value(row) {
-                "PRIJEM" => 1,
-                "VYDAJ" | "VYBER" => -1,
-                other => {
-                    let known = "PRIJEM, VYDAJ or VYBER";
-                    return Err(format!("posting {} is a {other:?}, not {known}", index + 1).into());
-                }
-            };
-            postings.push(Posting {
-                index,
-                account: accounts.value(row),
-                amount: sign * i64::try_from(amounts.value(row))?,
-                stated_balance: Some(balances.value(row).try_into()?),
-            });
-        }
+    for (line, number) in rows {
+        let posting = parse(postings.len(), line);
+        postings.push(posting.map_err(|error| format!("line {number}: {error} ({EXPECTED})"))?);
     }
     if postings.is_empty() {
         return Err("the file has no postings".into());
     }
     Ok(postings)
+}
+
+fn parse(index: usize, line: &str) -> Result<Posting, String> {
+    let mut quoted = false;
+    let ends_field = |character| {
+        quoted ^= character == '"';
+        character == ';' && !quoted
+    };
+    let fields: Vec<_> = line.split(ends_field).map(|field| field.trim_matches('"')).collect();
+    let [_, account, _, kind, _, amount, balance, _, _, _] = fields[..] else {
+        return Err(format!("{} fields, not 10", fields.len()));
+    };
+    let sign = match kind {
+        "PRIJEM" => 1,
+        "VYDAJ" | "VYBER" => -1,
+        other => return Err(format!("the type is {other:?}, not PRIJEM, VYDAJ or VYBER")),
+    };
+    let money = |text| cents(text).ok_or_else(|| format!("{text:?} is not an amount of money"));
+    Ok(Posting {
+        index,
+        account: account.parse().map_err(|_| format!("{account:?} is not an account"))?,
+        amount: sign * money(amount)?,
+        stated_balance: Some(money(balance)?),
+    })
+}
+
+/// At most ten digits before the point, so that sums are far from overflow, and two after it.
+fn cents(text: &str) -> Option<i64> {
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    let fraction = fraction.trim_end_matches('0');
+    if fraction.len() > 2 || !whole.ends_with(|last: char| last.is_ascii_digit()) {
+        return None;
+    }
+    let cents: i64 = format!("{whole}{fraction:0<2}").parse().ok()?;
+    (cents.unsigned_abs() < 10_u64.pow(12)).then_some(cents)
 }

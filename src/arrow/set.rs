@@ -80,7 +80,7 @@ impl BatchLockSet {
     ///
     /// ```
     /// use std::sync::Arc;
-    /// use arrow::compute::kernels::numeric::rem;
+    /// use arrow_arith::numeric::rem;
     /// use arrow_array::Int64Array;
     /// use arrow_schema::{DataType, Field, Schema};
     /// use lockset::arrow::BatchLockSet;

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
-use arrow::compute::kernels::numeric::{div, rem};
-use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
+use arrow_arith::numeric::{div, rem};
+use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+use arrow_schema::{DataType, Field, Schema, TimeUnit};
 use lockset::arrow::{BatchLockSet, BatchStreamExt, KeyError};
 
 use crate::samples;

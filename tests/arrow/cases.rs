@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Context, Wake, Waker};
 
-use arrow::array::RecordBatch;
+use arrow_array::RecordBatch;
 use futures::channel::mpsc;
 use futures::{StreamExt, TryStreamExt, stream};
 use lockset::arrow::{BatchLockSet, BatchStreamExt};

@@ -3,9 +3,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::*;
-use arrow::datatypes::{DataType, Field, Int8Type, Int16Type, Schema};
-use arrow::util::display::array_value_to_string;
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Int8Type, Int16Type};
+use arrow_array::*;
+use arrow_cast::display::array_value_to_string;
+use arrow_schema::{DataType, Field, Schema};
 
 use crate::samples::{self, pick};
 use crate::support::*;
@@ -179,14 +181,14 @@ fn a_batch_that_does_not_wait_is_not_copied() {
 
 #[tokio::test(start_paused = true)]
 async fn rows_that_cannot_be_merged_across_batches_still_leave_together() {
-    use arrow::array::{ArrayRef, DictionaryArray, Int32Array, RecordBatch};
+    use arrow_array::{ArrayRef, DictionaryArray, Int32Array, RecordBatch};
     use futures::StreamExt;
     use lockset::arrow::{BatchLockSet, BatchStreamExt};
 
     let mut random = fastrand::Rng::with_seed(1);
     let batches = [(); 8].map(|()| {
         let keys = Int32Array::from_iter_values((0..1_000).map(|_| random.i32(0..600)));
-        let kinds: DictionaryArray<arrow::datatypes::Int8Type> =
+        let kinds: DictionaryArray<arrow_array::types::Int8Type> =
             ["kind"; 1_000].into_iter().collect();
         let columns: [(_, ArrayRef); 2] = [("key", Arc::new(keys)), ("kind", Arc::new(kinds))];
         RecordBatch::try_from_iter(columns).unwrap()

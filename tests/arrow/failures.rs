@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use arrow::array::RecordBatch;
+use arrow_array::RecordBatch;
 use futures::{StreamExt, stream};
 use lockset::arrow::BatchStreamExt;
 use lockset::backon::ConstantBuilder;

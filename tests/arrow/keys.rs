@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::*;
-use arrow::compute::cast;
-use arrow::datatypes::{DataType, Field, Int32Type, Schema};
+use arrow_array::types::Int32Type;
+use arrow_array::*;
+use arrow_cast::cast;
+use arrow_schema::{DataType, Field, Schema};
 use lockset::Forced;
 use lockset::arrow::{BatchLockSet, BatchStreamExt};
 

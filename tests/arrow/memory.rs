@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
-use arrow::array::*;
-use arrow::buffer::Buffer;
-use arrow::compute::cast;
-use arrow::datatypes::{DataType, Int32Type};
+use arrow_array::cast::AsArray;
+use arrow_array::types::Int32Type;
+use arrow_array::*;
+use arrow_buffer::Buffer;
+use arrow_cast::cast;
+use arrow_data::ArrayData;
+use arrow_schema::DataType;
 use lockset::{Reason, Verdict};
 
 use crate::samples;

@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
-use arrow::array::*;
-use arrow::buffer::{NullBuffer, OffsetBuffer};
-use arrow::compute::{cast, take};
-use arrow::datatypes::DataType::*;
-use arrow::datatypes::*;
+use arrow_array::types::*;
+use arrow_array::*;
+use arrow_buffer::{ArrowNativeType, NullBuffer, OffsetBuffer};
+use arrow_cast::cast;
+use arrow_data::ArrayData;
+use arrow_schema::DataType::*;
+use arrow_schema::*;
+use arrow_select::take::take;
 
 use crate::support::ints;
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{BooleanArray, RecordBatch, UInt64Array};
+use arrow_array::{BooleanArray, RecordBatch, UInt64Array};
 use futures::stream;
 use lockset::arrow::{BatchLockSet, BatchStreamExt, KeyError};
 use lockset::{Error, Reason};

@@ -38,7 +38,7 @@ fn a_stable_report_names_no_key_and_gives_no_advice() {
     assert!(!text.contains("alice") && !text.contains("try:"), "{text}");
 }
 
-#[cfg(feature = "serde")]
+#[cfg(feature = "test-extras")]
 #[tokio::test(start_paused = true)]
 async fn a_report_serialises_with_a_tagged_verdict() {
     use serde_json::{json, to_value};
@@ -71,7 +71,7 @@ async fn the_stream_reports_at_once_then_each_period_and_ends_with_the_set() {
     assert_eq!(reports.next().await, None);
 }
 
-#[cfg(feature = "metrics")]
+#[cfg(feature = "test-extras")]
 #[tokio::test(start_paused = true)]
 async fn the_export_has_the_documented_series_and_no_key() {
     use std::collections::BTreeSet;

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{DictionaryArray, Int32Array, Int64Array};
-use arrow::compute::cast;
-use arrow::datatypes::DataType;
+use arrow_array::{DictionaryArray, Int32Array, Int64Array};
+use arrow_cast::cast;
+use arrow_schema::DataType;
 use lockset::Error;
 use lockset::arrow::{BatchStreamExt, KeyError, KeyExpressions};
 

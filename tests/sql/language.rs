@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int32Array, StructArray};
-use arrow::datatypes::DataType;
+use arrow_array::{ArrayRef, Int32Array, StructArray};
+use arrow_schema::DataType;
 use lockset::arrow::{BatchStreamExt, ExpressionError, KeyError};
 
 use crate::support::*;

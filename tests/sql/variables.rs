@@ -1,6 +1,6 @@
 //! Variables that change while a Lock runs.
 
-use arrow::array::{Int32Array, Int64Array, StringArray, StringViewArray};
+use arrow_array::{Int32Array, Int64Array, StringArray, StringViewArray};
 use futures::FutureExt;
 use futures::channel::mpsc;
 use lockset::arrow::{BatchKey, BatchLockSet, BatchStreamExt, KeyError, KeyExpressions, Variable};

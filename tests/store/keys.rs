@@ -39,8 +39,9 @@ fn different_keys_have_different_names() {
 mod arrow {
     use std::sync::Arc;
 
-    use arrow::array::*;
-    use arrow::datatypes::Int8Type;
+    use arrow_array::cast::AsArray;
+    use arrow_array::types::Int8Type;
+    use arrow_array::*;
     use futures::{StreamExt, stream};
     use lockset::arrow::{BatchLockSet, BatchStreamExt};
 
@@ -102,7 +103,7 @@ mod arrow {
                 batch
                     .unlock()
                     .column(0)
-                    .as_primitive::<arrow::datatypes::Int64Type>()
+                    .as_primitive::<arrow_array::types::Int64Type>()
                     .values()
                     .to_vec(),
                 token,
