@@ -31,6 +31,18 @@ pub mod internals {
     pub use crate::stream::error::Outage;
     pub use crate::stream::progress::Partition;
     pub use crate::stream::scheduler::second_grant::{Granter, Reply};
+    use crate::stream::{AllKeys, Cancelling, Input, Records};
+    use crate::{Key, Lock, LockSet};
+
+    /// A Lock on an input that is not a stream, as a Kafka consumer is not.
+    #[track_caller]
+    pub fn lock_input<I: Input, K: Key, F: FnMut(&I::Record) -> Vec<K>>(
+        input: I,
+        set: &LockSet<K>,
+        keys: F,
+    ) -> Lock<Records<I, K, AllKeys<F>>, Cancelling> {
+        Lock::new(Records::new(input, AllKeys(keys)), set)
+    }
 }
 
 /// Passes on a limit that is not 0. With a limit of 0 nothing could ever move.

@@ -1,43 +1,50 @@
 //! What goes wrong. Each seed has only some of the faults, so that none hides another.
 
-use std::task::Waker;
-
 use fastrand::Rng;
-use tokio::time::Instant;
+use lockset::{Forced, Place};
 
-use crate::model::KEYS;
+use crate::plan::Feed;
+use crate::request::KEYS;
 use crate::section::Ending;
-use crate::simulation::{Grip, Hold, Simulation};
+use crate::set::Holder;
+use crate::simulation::Simulation;
 
 #[derive(Default)]
 pub struct Faults {
-    sections_fail: bool,
+    /// How many sections in twenty fail in a way that is retried.
+    passing_faults: u8,
     sections_panic: bool,
     inputs_fail: bool,
     forces: bool,
     drains: bool,
     drops: bool,
+    store_loses: bool,
+    store_refuses: bool,
+    revokes: bool,
     pub forgets_to_settle: bool,
 }
 
 impl Faults {
     pub fn pick(random: &mut Rng) -> Self {
         Self {
-            sections_fail: random.bool(),
+            passing_faults: [0, 0, 7, 15][random.usize(..4)],
             sections_panic: random.bool(),
             inputs_fail: random.bool(),
             forces: random.bool(),
             drains: random.bool(),
             drops: random.bool(),
+            store_loses: random.u8(..4) > 0,
+            store_refuses: random.bool(),
+            revokes: random.u8(..4) > 0,
             forgets_to_settle: random.bool(),
         }
     }
 
     pub fn ending(&self, random: &mut Rng) -> Ending {
         match random.u8(..20) {
-            0..7 if self.sections_fail => Ending::PassingFault,
-            7..9 if self.sections_fail => Ending::LastingFault,
-            9 if self.sections_panic => Ending::Panic,
+            draw if draw < self.passing_faults => Ending::PassingFault,
+            17..19 if self.passing_faults > 0 => Ending::LastingFault,
+            19 if self.sections_panic => Ending::Panic,
             _ => Ending::Success,
         }
     }
@@ -45,7 +52,7 @@ impl Faults {
 
 impl Simulation {
     pub fn inject_fault(&mut self) {
-        match self.random.u8(..20) {
+        match self.random.u8(..30) {
             0..4 => self.renew_hold(),
             4..8 => self.renew_section(),
             8..11 => self.detach(),
@@ -53,79 +60,66 @@ impl Simulation {
             15 if self.faults.inputs_fail => self.fail_input(),
             16 if self.faults.drains => self.begin_drain(),
             17..20 if self.faults.drops => self.drop_actor(),
+            20..26 if self.faults.store_loses => self.lose_second_hold(),
+            26 if self.faults.store_refuses => self.model.borrow().store.refuse_next(),
+            27..30 if self.faults.revokes => self.revoke_partition(),
             _ => {}
         }
     }
 
-    fn renew_hold(&mut self) {
-        let Some(index) = self.random.choice(0..self.holds.len()) else { return };
-        let Hold { id, grip: Grip::Guard(ref guard), leased_by } = self.holds[index] else {
-            return;
-        };
-        let is_late = guard.renew().is_err();
-        self.check_loss(id, leased_by, is_late);
-        let mut model = self.model.borrow_mut();
-        model.note(if is_late { "late renewal" } else { "renewed" });
-        if !is_late {
-            self.holds[index].leased_by = Instant::now();
-            model.request(id).leased_from = Instant::now();
-        }
-    }
-
-    fn renew_section(&mut self) {
-        let model = self.model.borrow();
-        let Some(running) = self.random.choice(model.sections.values()) else { return };
-        let Some(attempt) = &running.attempt else { return };
-        let (ids, is_late) = (running.ids.clone(), attempt.renew().is_err());
-        let leased_by = model.requests[&ids[0]].leased_from;
-        drop(model);
-        self.check_loss(ids[0], leased_by, is_late);
-        for &id in ids.iter().filter(|_| !is_late) {
-            self.model.borrow_mut().request(id).leased_from = Instant::now();
-        }
-    }
-
-    fn detach(&mut self) {
-        let Some(index) = self.random.choice(0..self.holds.len()) else { return };
-        let mut hold = self.holds.swap_remove(index);
-        let key = self.random.choice(self.model.borrow().requests[&hold.id].record.keys());
-        hold.grip = match (hold.grip, key) {
-            (Grip::Guard(guard), Some(key)) => Grip::Detached { key, token: guard.detach() },
-            (grip, _) => grip,
-        };
-        self.holds.push(hold);
-    }
-
     fn force(&mut self) {
         let key = self.random.u8(..KEYS);
-        let holder = self.random.choice(self.set.check(&key).holders);
-        let token = holder.map(|holder| holder.token).filter(|_| self.random.bool());
-        self.set.force_release(&key, token);
-        for request in self.model.borrow_mut().requests.values_mut() {
+        let mut holders = self.set.holders_of(key);
+        let token = self.random.choice(&holders).map(|it| it.token).filter(|_| self.random.bool());
+        holders.retain(|holder| token.is_none_or(|token| token == holder.token));
+        let forced = self.set.force(key, token);
+        assert_eq!(forced == Forced::NotHeld, holders.is_empty());
+
+        // A Lock without an error port could not hand the record back.
+        let is_inside_plain_lock = |holder: &Holder| {
+            let actor = holder.actor.and_then(|number| self.actors.get(&number));
+            actor.is_some_and(|actor| actor.account.plan.is_plain)
+                && !matches!(holder.place, Place::Downstream | Place::Detached)
+        };
+        assert_eq!(forced == Forced::NotCancellable, holders.iter().any(is_inside_plain_lock));
+        let mut model = self.model.borrow_mut();
+        model.note(&format!("force: {forced:?}"));
+        for request in model.requests.values_mut() {
             request.saw_force |= request.record.keys().contains(&key);
         }
     }
 
     fn fail_input(&mut self) {
-        let Some(number) = self.pick_actor(|actor| !actor.is_guard) else { return };
-        let mut source = self.actors[&number].source.borrow_mut();
+        let Some(number) = self.pick_actor(|actor| !actor.is_guard()) else { return };
+        let mut source = self.actors[&number].account.source.borrow_mut();
         source.fails_next = true;
-        source.waker.take().into_iter().for_each(Waker::wake);
+        source.wake();
     }
 
     fn begin_drain(&mut self) {
         let Some(number) = self.pick_actor(|actor| actor.drain.is_some()) else { return };
         let actor = self.actors.get_mut(&number).unwrap();
         actor.drain.take().unwrap().send(()).unwrap();
-        actor.source.borrow_mut().is_draining = true;
+        actor.account.source.borrow_mut().is_draining = true;
     }
 
     fn drop_actor(&mut self) {
         let is_guard = self.random.u8(..4) > 0;
-        let Some(number) = self.pick_actor(|actor| actor.is_guard == is_guard) else { return };
-        let source = self.actors.remove(&number).unwrap().source;
-        let mut model = self.model.borrow_mut();
-        model.requests.retain(|id, _| !source.borrow().inside.contains(id));
-        model.note(if is_guard { "wait given up" } else { "operator dropped" });
+        let Some(number) = self.pick_actor(|actor| actor.is_guard() == is_guard) else { return };
+        let account = self.actors.remove(&number).unwrap().account;
+        account.note(if is_guard { "wait given up" } else { "operator dropped" });
+        let inside = &account.source.borrow().inside;
+        self.model.borrow_mut().requests.retain(|id, _| !inside.contains(id));
+    }
+
+    fn revoke_partition(&mut self) {
+        let picked = self.pick_actor(|actor| actor.account.plan.feed == Feed::Partitions);
+        let Some(account) = picked.map(|number| &self.actors[&number].account) else { return };
+        if self.random.u8(..3) == 0 {
+            account.partitions.borrow_mut().revokes_at_next_read = true;
+            account.source.borrow_mut().wake();
+        } else {
+            account.revoke();
+        }
     }
 }

@@ -1,15 +1,28 @@
 //! A seeded simulation of several Locks and guards on one set, on a virtual clock.
 //!
 //! Each seed picks its own options and faults, takes random steps while a model checks the
-//! promises, and then stops the faults, after which everything must drain.
+//! promises, and then stops the faults, after which everything must drain. The set is of typed
+//! keys or of Arrow rows, and a Lock may be on a fake store, or read partitions that are revoked.
 //!
 //! `LOCKSET_SEED=n` replays one seed, and `LOCKSET_STEPS=n` sets the length of the whole round.
 
 mod actors;
+#[cfg(feature = "arrow")]
+mod batches;
+mod fairness;
 mod faults;
+mod holds;
+mod locks;
 mod model;
+mod partitions;
+mod plan;
+mod polling;
+mod request;
 mod section;
+mod set;
 mod simulation;
+mod source;
+mod store;
 
 use std::collections::BTreeMap;
 use std::panic::{catch_unwind, resume_unwind};
@@ -21,7 +34,7 @@ const STEPS_PER_SEED: u64 = 1_000;
 const QUICK_STEPS: u64 = 150_000;
 
 /// A round that never saw one of these has not tested it.
-const MUST_HAPPEN: [&str; 19] = [
+const MUST_HAPPEN: &[&str] = &[
     "TimedOut",
     "BufferFull",
     "KeyFull",
@@ -41,6 +54,55 @@ const MUST_HAPPEN: [&str; 19] = [
     "late renewal",
     "unlock by token",
     "checkpoint moved",
+    "ordered output",
+    "guard joined again",
+    "force: Released",
+    "force: Cancelling",
+    "force: NotCancellable",
+    "waited for its turn",
+    "input waited for its turn",
+    "retry went first",
+    "retry took a spare worker",
+    "granted at store",
+    "queued at store",
+    "Waiting lost store aloud",
+    "Waiting lost store silently",
+    "Running lost store aloud",
+    "Running lost store silently",
+    "Stopped lost store aloud",
+    "Stopped lost store silently",
+    "Held lost store aloud",
+    "Held lost store silently",
+    "store: passed downstream",
+    "store: section",
+    "store: retried",
+    "store: chunk of several",
+    "store: KeyTooLong",
+    "store: TimedOut",
+    "store: Drained",
+    "store: operator dropped",
+    "partition revoked under a section",
+    "partition cancelled under a section",
+    "revoked during a round",
+    "Waiting dropped with its partition",
+    "Stopped dropped with its partition",
+];
+
+const MUST_HAPPEN_WITH_ARROW: &[&str] = &[
+    "Arrow: passed downstream",
+    "Arrow: section",
+    "Arrow: batch of several keys",
+    "Arrow: chunk of several",
+    "Arrow: retried",
+    "Arrow: failed for good",
+    "Arrow: ordered output",
+    "Arrow: checkpoint moved",
+    "Arrow: Drained",
+    "Arrow: LeaseEnded",
+    "Arrow: Forced",
+    "Arrow: waited for its turn",
+    "store: batch of several keys",
+    "some rows unlocked",
 ];
 
 fn run(seed: u64) -> Summary {
@@ -75,7 +137,8 @@ fn promises_hold_under_faults_and_everything_drains() {
         }
     }
     println!("{steps} steps: {events:#?}");
-    for event in MUST_HAPPEN {
+    let with_arrow = MUST_HAPPEN_WITH_ARROW.iter().filter(|_| cfg!(feature = "arrow"));
+    for &event in MUST_HAPPEN.iter().chain(with_arrow) {
         assert!(events.contains_key(event), "the round never saw {event:?}");
     }
 }

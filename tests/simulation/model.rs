@@ -1,88 +1,22 @@
 //! What the promises allow, worked out only from what a user of the set can see.
 //!
-//! The model keeps every unfinished request in arrival order. A request can leave the set before
-//! its owner hears of it, so one that is overtaken is marked `passed`, and must never start after.
+//! The model keeps every unfinished request. A request can leave the set before its owner hears of
+//! it, so one that is overtaken is marked `passed`, and must never start after.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::rc::Rc;
-use std::time::Duration;
 
 use fastrand::Rng;
 use lockset::Reason;
-use tokio::time::Instant;
 
+use crate::plan::{Feed, Operator, Plan, Terms};
+use crate::request::{Id, KEYS, Record, Request, State};
 use crate::section::Running;
+use crate::store::Store;
 
-pub const KEYS: u8 = 5;
-
-pub type Id = u64;
 pub type Shared = Rc<RefCell<Model>>;
-
-#[derive(Clone, Debug)]
-pub struct Record {
-    pub id: Id,
-    /// Each key, and whether it is only read. A key can repeat.
-    pub claims: Vec<(u8, bool)>,
-    pub position: u64,
-}
-
-impl Record {
-    pub fn keys(&self) -> Vec<u8> {
-        self.claims.iter().map(|claim| claim.0).collect()
-    }
-
-    pub fn only_reads(&self, key: u8) -> bool {
-        !self.claims.contains(&(key, false))
-    }
-
-    fn conflicts_with(&self, other: &Self) -> bool {
-        self.claims.iter().any(|a| other.claims.iter().any(|b| a.0 == b.0 && !(a.1 && b.1)))
-    }
-}
-
-/// The options of a Lock or a guard.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Terms {
-    pub lease: Option<Duration>,
-    pub max_wait: Option<Duration>,
-    pub max_waiting_per_key: Option<usize>,
-    pub refuses_when_full: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum State {
-    Waiting,
-    /// In a section whose future is alive.
-    Running,
-    /// Its section failed or was cancelled, and it is backing off or on its way out.
-    Stopped,
-    /// In a guard or a `Locked`, or detached.
-    Held,
-    /// In an error, with its keys.
-    HandedBack,
-}
-
-#[derive(Debug)]
-pub struct Request {
-    pub record: Record,
-    pub terms: Terms,
-    pub state: State,
-    pub arrived: Instant,
-    /// Its lease started no earlier than this.
-    pub leased_from: Instant,
-    pub passed: bool,
-    /// Whether one of its keys has been released by force since it arrived.
-    pub saw_force: bool,
-    pub attempts: u32,
-}
-
-impl Request {
-    pub fn lease_may_have_ended(&self) -> bool {
-        self.terms.lease.is_some_and(|lease| self.leased_from.elapsed() >= lease)
-    }
-}
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Summary {
@@ -92,12 +26,15 @@ pub struct Summary {
 
 pub struct Model {
     pub random: Rng,
+    pub store: Store,
     pub requests: BTreeMap<Id, Request>,
     pub sections: BTreeMap<Id, Running>,
     pub arrivals: u64,
+    /// The arrivals, and the guards that have joined their queues again.
+    pub received: u64,
     pub starts: u64,
     pub summary: Summary,
-    /// For each key, the highest token of a writer and of anyone.
+    /// For each key, the highest token from the set of a writer and of anyone.
     tokens: [(u64, u64); KEYS as usize],
 }
 
@@ -105,9 +42,11 @@ impl Model {
     pub fn new(random: Rng) -> Self {
         Self {
             random,
+            store: Store::default(),
             requests: BTreeMap::new(),
             sections: BTreeMap::new(),
             arrivals: 0,
+            received: 0,
             starts: 0,
             summary: Summary::default(),
             tokens: Default::default(),
@@ -126,61 +65,120 @@ impl Model {
     }
 
     /// Makes up the next record to reach the set.
-    pub fn arrive(&mut self, terms: Terms, position: u64) -> Record {
+    pub fn arrive(&mut self, plan: &Plan, position: u64) -> Record {
         let random = &mut self.random;
-        let count = [0, 1, 1, 1, 1, 1, 1, 2, 2, 3][random.usize(..10)];
-        // The lower of two draws, so that some keys are hot.
-        let claim = |_| (random.u8(..KEYS).min(random.u8(..KEYS)), random.u8(..5) == 0);
+        let count = match plan.feed {
+            Feed::Batches { keys_per_row } => keys_per_row,
+            _ => [0, 1, 1, 1, 1, 1, 1, 2, 2, 3][random.usize(..10)],
+        };
+        // The store knows a record by the names of its keys, so it needs one.
+        let count = count.max(plan.terms.is_on_store.into());
+        let claim = |_| {
+            // The lower of two draws, so that some keys are hot.
+            let key = random.u8(..KEYS).min(random.u8(..KEYS));
+            (key, !plan.is_batched() && random.u8(..5) == 0)
+        };
         let record =
             Record { id: self.arrivals, claims: (0..count).map(claim).collect(), position };
         self.arrivals += 1;
-        let request = Request {
-            record: record.clone(),
-            terms,
-            state: State::Waiting,
-            arrived: Instant::now(),
-            leased_from: Instant::now(),
-            passed: false,
-            saw_force: false,
-            attempts: 0,
-        };
-        self.requests.insert(record.id, request);
+        if plan.terms.is_on_store {
+            self.store.expect(&record);
+        }
+        self.join(record.clone(), plan.terms);
         record
     }
 
+    fn join(&mut self, record: Record, terms: Terms) {
+        self.requests.insert(record.id, Request::new(record, terms, self.received));
+        self.received += 1;
+    }
+
+    /// Sends a guard to the back of its queues, as happens if it cannot be told of a lost grant.
+    pub fn rejoin(&mut self, id: Id) {
+        self.note("guard joined again");
+        let request = self.requests.remove(&id).expect("the guard is waiting");
+        assert!(request.may_be_lost(), "{request:?} joined again without losing a grant");
+        self.join(request.record, request.terms);
+    }
+
     /// Checks exclusion, order and tokens for records that are seen to hold their keys together.
-    pub fn start(&mut self, ids: &[Id], state: State, token: Option<u64>) {
+    /// There is a token for each, or one for them all. Returns the first of each one's chunk.
+    pub fn start(&mut self, plan: &Plan, ids: &[Id], state: State, tokens: &[u64]) -> Vec<Id> {
         self.starts += 1;
         self.note("grant");
-        let lead = self.request(ids[0]).record.clone();
-        let is_retry = self.request(lead.id).state == State::Stopped;
+        let leads = self.leads(plan, ids);
+        let is_retry = self.request(ids[0]).state == State::Stopped;
         for &id in ids {
             let request = self.request(id);
             assert!(!request.passed, "order: {request:?} started after it was overtaken");
             assert!(matches!(request.state, State::Waiting | State::Stopped), "twice: {request:?}");
-            request.state = state;
+            (request.state, request.saw_force) = (state, false);
             request.attempts += 1;
-            let record = request.record.clone();
-            self.overtake(&record, ids);
+            self.overtake(id, ids);
         }
-        if let Some(token) = token.filter(|_| !is_retry) {
-            for key in lead.keys().into_iter().collect::<std::collections::BTreeSet<_>>() {
+        if plan.terms.is_on_store {
+            self.check_second_holds(ids, &leads, tokens);
+        } else if !is_retry {
+            self.check_tokens(ids, tokens);
+        }
+        leads
+    }
+
+    /// Checks that the records may be together, and returns the first of each one's chunk.
+    fn leads(&mut self, plan: &Plan, ids: &[Id]) -> Vec<Id> {
+        let records: Vec<_> = ids.iter().map(|&id| self.request(id).record.clone()).collect();
+        let mut leads = Vec::new();
+        for record in &records {
+            let is_kin = |other: &&Record| other.id == record.id || other.conflicts_with(record);
+            let chunk: Vec<_> = records.iter().filter(is_kin).collect();
+            let is_sound = chunk.len() <= plan.chunk.unwrap_or(1)
+                && (plan.is_batched() || chunk.len() == records.len())
+                && chunk.is_sorted_by(|a, b| a.id < b.id && a.can_share_a_chunk(b));
+            assert!(is_sound, "a bad chunk: {records:?}");
+            leads.push(chunk[0].id);
+        }
+        leads
+    }
+
+    fn check_tokens(&mut self, ids: &[Id], tokens: &[u64]) {
+        let floors = self.tokens;
+        for (id, &token) in ids.iter().zip(tokens.iter().cycle()) {
+            let record = &self.requests[id].record;
+            for key in record.distinct_keys() {
+                let (writer, anyone) = floors[key as usize];
+                let floor = if record.only_reads(key) { writer } else { anyone };
+                assert!(token > floor, "the token {token} of {record:?} is not above {floor}");
                 let (writer, anyone) = &mut self.tokens[key as usize];
-                let floor = if lead.only_reads(key) { *writer } else { *anyone };
-                assert!(token > floor, "the token {token} of {lead:?} is not above {floor}");
                 *anyone = token.max(*anyone);
-                *writer = if lead.only_reads(key) { *writer } else { token };
+                *writer = if record.only_reads(key) { *writer } else { token.max(*writer) };
             }
         }
     }
 
-    fn overtake(&mut self, record: &Record, chunk: &[Id]) {
+    /// Nothing starts without a second hold that is still good, and its token is the store's.
+    fn check_second_holds(&mut self, ids: &[Id], leads: &[Id], tokens: &[u64]) {
+        let mut expected = Vec::new();
+        for (&id, &lead) in ids.iter().zip(leads) {
+            let token = self.store.token_of(lead);
+            let request = self.request(id);
+            let Some(token) = token else { panic!("{request:?} started without a second hold") };
+            assert_eq!(*request.second.get_or_insert(token), token, "a retry changed its hold");
+            expected.push(token);
+        }
+        if tokens.len() < expected.len() {
+            expected = expected.into_iter().max().into_iter().collect();
+        }
+        assert_eq!(tokens, expected, "the tokens of {ids:?} are not the store's");
+    }
+
+    fn overtake(&mut self, id: Id, together: &[Id]) {
+        let (record, turn) = (self.requests[&id].record.clone(), self.requests[&id].turn);
         let mut shares = false;
-        for (_, earlier) in self.requests.range_mut(..record.id) {
-            if chunk.contains(&earlier.record.id) {
+        for earlier in self.requests.values_mut().filter(|other| other.turn < turn) {
+            if together.contains(&earlier.record.id) {
                 continue;
             }
-            if !earlier.record.conflicts_with(record) {
+            if !earlier.record.conflicts_with(&record) {
                 shares |= earlier.state == State::Running
                     && earlier.record.claims.iter().any(|claim| record.claims.contains(claim));
                 continue;
@@ -188,8 +186,8 @@ impl Model {
             let may_be_gone = match earlier.state {
                 State::Waiting | State::Stopped => true,
                 State::Running => false,
-                State::Held => earlier.saw_force || earlier.lease_may_have_ended(),
-                State::HandedBack => earlier.saw_force,
+                State::Held => earlier.may_be_lost(),
+                State::HandedBack => earlier.may_be_forced(),
             };
             assert!(may_be_gone, "exclusion: {record:?} started beside {earlier:?}");
             earlier.passed = true;
@@ -199,37 +197,52 @@ impl Model {
         }
     }
 
-    /// Checks that a record was handed back for a reason that is true. `None` is a failed section.
-    pub fn hand_back(&mut self, id: Id, reason: Option<Reason>, holds_keys: bool) {
-        self.note(&reason.map_or("failed for good".into(), |reason| format!("{reason:?}")));
-        let request = self.request(id);
+    /// Checks that records were handed back for a reason that is true. `None` is a failed section.
+    pub fn hand_back(&mut self, plan: &Plan, ids: &[Id], reason: Option<Reason>, holds_keys: bool) {
+        // The rows of one section come back together, though only one may have lost its keys.
+        let has_run = self.request(ids[0]).state == State::Stopped;
+        let true_of = ids.iter().filter(|id| self.is_true(&self.requests[id], reason)).count();
+        let is_true = true_of == ids.len() || (has_run && true_of > 0);
+        assert!(is_true, "{ids:?} came back with {reason:?}: {:?}", self.requests[&ids[0]]);
+
+        // On a store, the check before an attempt finds that a lease of no length is over.
+        let is_checked = plan.operator == Operator::Process && plan.terms.is_on_store;
+        let was_skipped =
+            is_checked && plan.terms.has_instant_lease() && reason == Some(Reason::LeaseEnded);
+        let keeps_keys = (has_run || was_skipped) && reason != Some(Reason::Drained);
+        for &id in ids {
+            let request = self.request(id);
+            assert_eq!(request.state, if has_run { State::Stopped } else { State::Waiting });
+            if !request.may_be_forced() {
+                assert_eq!(holds_keys, keeps_keys, "the keys of {request:?}, back with {reason:?}");
+                assert!(!(keeps_keys && request.passed), "{request:?} was overtaken as it failed");
+            }
+            request.state = State::HandedBack;
+            if !holds_keys {
+                self.requests.remove(&id);
+            }
+        }
+    }
+
+    fn is_true(&self, request: &Request, reason: Option<Reason>) -> bool {
         let Terms { max_wait, max_waiting_per_key, refuses_when_full, .. } = request.terms;
         let has_run = request.state == State::Stopped;
-        let is_true = match reason {
+        match reason {
             None => has_run,
             Some(Reason::TimedOut) => {
                 !has_run && max_wait.is_some_and(|limit| request.arrived.elapsed() >= limit)
             }
             Some(Reason::BufferFull) => !has_run && refuses_when_full,
             Some(Reason::KeyFull) => !has_run && max_waiting_per_key.is_some(),
+            Some(Reason::KeyTooLong) => !has_run && self.store.has_refused(request.record.id),
             Some(Reason::LeaseEnded) => request.lease_may_have_ended(),
-            Some(Reason::Forced) => request.saw_force,
-            Some(Reason::Drained) => request.state != State::Running,
+            Some(Reason::Forced) => request.may_be_forced(),
+            Some(Reason::Drained) => true,
             Some(_) => false,
-        };
-        assert!(is_true, "{request:?} came back with {reason:?}");
-        let keeps_keys = has_run && matches!(reason, None | Some(Reason::LeaseEnded));
-        if !request.saw_force {
-            assert_eq!(holds_keys, keeps_keys, "the keys of {request:?}, back with {reason:?}");
-            assert!(!(keeps_keys && request.passed), "{request:?} was overtaken as it failed");
-        }
-        request.state = State::HandedBack;
-        if !holds_keys {
-            self.requests.remove(&id);
         }
     }
 
-    pub fn count(&self, states: &[State]) -> u64 {
-        self.requests.values().filter(|request| states.contains(&request.state)).count() as u64
+    pub fn count(&self, is_meant: impl Fn(&Request) -> bool) -> u64 {
+        self.requests.values().filter(|request| is_meant(request)).count() as u64
     }
 }

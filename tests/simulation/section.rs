@@ -1,12 +1,14 @@
 //! Critical sections that end when, and how, the simulation says.
 
 use std::pin::Pin;
+use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
 use lockset::Attempt;
 use tokio::time::Instant;
 
-use crate::model::{Id, Record, Shared, State};
+use crate::request::{Id, State};
+use crate::source::Account;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Ending {
@@ -16,51 +18,51 @@ pub enum Ending {
     Panic,
 }
 
-/// The payload of a planned panic, which names the records that it takes with it.
-pub struct Planned(pub Vec<Id>);
+/// The payload of a planned panic.
+pub struct Planned;
 
 /// The simulation's handle on a section.
 pub struct Running {
     pub ids: Vec<Id>,
     pub actor: usize,
-    /// `None` in plain `process`, whose sections cannot fail.
-    pub attempt: Option<Attempt>,
+    pub attempt: Attempt,
+    pub can_fail: bool,
     pub ending: Option<Ending>,
     pub waker: Option<Waker>,
 }
 
 pub struct Section {
-    model: Shared,
+    account: Rc<Account>,
     ids: Vec<Id>,
 }
 
 impl Section {
-    pub fn start(
-        shared: &Shared,
-        actor: usize,
-        records: &[Record],
-        attempt: Option<Attempt>,
-    ) -> Self {
-        let model = &mut *shared.borrow_mut();
-        let ids: Vec<_> = records.iter().map(|record| record.id).collect();
-        if records.len() > 1 {
-            model.note("chunk of several");
-            let key = records[0].claims[0].0;
-            let fits = |r: &Record| !r.only_reads(key) && r.keys().iter().all(|k| *k == key);
-            assert!(ids.is_sorted() && records.iter().all(fits), "a bad chunk: {records:?}");
+    pub fn start(account: &Rc<Account>, ids: Vec<Id>, attempt: Attempt) -> Self {
+        let (actor, plan) = (account.number, &account.plan);
+        account.partitions.borrow().check_start(&ids);
+        if attempt.number() == 1 {
+            account.note("section");
+            account.check_first_attempt(&[attempt.token()]);
+        } else {
+            account.note("retried");
+            let is_retry = |it: &&Running| it.actor == actor && it.attempt.number() > 1;
+            let others = account.model.borrow().sections.values().filter(is_retry).count();
+            account.note_retry(others);
         }
-        model.start(&ids, State::Running, attempt.as_ref().map(Attempt::token));
-        ids.iter().for_each(|&id| model.request(id).leased_from = Instant::now());
-        if let Some(number) = attempt.as_ref().map(Attempt::number) {
-            assert_eq!(number, model.request(ids[0]).attempts);
-            if number > 1 {
-                model.note("retried");
-            }
+        account.start(&ids, State::Running, &[attempt.token()]);
+
+        let model = &mut *account.model.borrow_mut();
+        for &id in &ids {
+            assert_eq!(attempt.number(), model.request(id).attempts);
+            model.request(id).leased_from = Instant::now();
         }
-        let ending = (model.random.u8(..4) == 0).then_some(Ending::Success);
-        let running = Running { ids: ids.clone(), actor, attempt, ending, waker: None };
+        let (ending, can_fail) =
+            ((model.random.u8(..4) == 0).then_some(Ending::Success), !plan.is_plain);
+        let running = Running { ids: ids.clone(), actor, attempt, can_fail, ending, waker: None };
         model.sections.insert(ids[0], running);
-        Self { model: shared.clone(), ids }
+        let busy = model.sections.values().filter(|running| running.actor == actor).count();
+        assert!(busy <= plan.concurrency, "too many sections at once");
+        Self { account: account.clone(), ids }
     }
 }
 
@@ -68,24 +70,28 @@ impl Future for Section {
     type Output = Result<Vec<Id>, Ending>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let mut model = self.model.borrow_mut();
-        let running = model.sections.get_mut(&self.ids[0]).unwrap();
+        let Self { account, ids } = &*self;
+        let is_cancelled = account.partitions.borrow().is_cancelled(ids[0]);
+        assert!(!is_cancelled, "{ids:?} took a step after their partition was cancelled");
+        let mut model = account.model.borrow_mut();
+        let running = model.sections.get_mut(&ids[0]).unwrap();
         running.waker = Some(cx.waker().clone());
         let Some(ending) = running.ending else { return Poll::Pending };
         if matches!(ending, Ending::PassingFault | Ending::LastingFault) {
             return Poll::Ready(Err(ending));
         }
-        model.requests.retain(|id, _| !self.ids.contains(id));
+        model.requests.retain(|id, _| !ids.contains(id));
         if ending == Ending::Panic {
-            std::panic::resume_unwind(Box::new(Planned(self.ids.clone())));
+            account.source.borrow_mut().inside.retain(|id| !ids.contains(id));
+            std::panic::resume_unwind(Box::new(Planned));
         }
-        Poll::Ready(Ok(self.ids.clone()))
+        Poll::Ready(Ok(ids.clone()))
     }
 }
 
 impl Drop for Section {
     fn drop(&mut self) {
-        let mut model = self.model.borrow_mut();
+        let mut model = self.account.model.borrow_mut();
         model.sections.remove(&self.ids[0]);
         for id in &self.ids {
             model.requests.entry(*id).and_modify(|request| request.state = State::Stopped);
