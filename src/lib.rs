@@ -19,7 +19,8 @@ pub use backon;
 pub use self::metrics::{Holder, KeyState, Metrics, Percentiles, Place, Queue, Report, Verdict};
 pub use self::set::{Acquire, Enqueued, Guard, Key, LockSet, Lost, OwnedGuard};
 pub use self::stream::{
-    Attempt, Checkpoint, Error, HandedBack, Lock, LockStreamExt, Locked, Process, Retry,
+    AfterFailure, Attempt, Checkpoint, Error, HandedBack, Lock, LockStreamExt, Locked, Process,
+    Quota, Retry, Spawned,
 };
 pub use self::table::{Forced, Reason};
 

@@ -5,6 +5,7 @@ use futures::{Stream, TryStream};
 
 use super::{BatchKey, Batches, KeyError, LockedBatch, UnlockBatchesBy};
 use crate::Lock;
+use crate::stream::intake::DEFAULT_MAX_BYTES;
 use crate::stream::{Cancelling, Unlock};
 
 /// Adds Locks and Unlocks to every stream of `Result<RecordBatch, E>`.
@@ -37,7 +38,8 @@ pub trait BatchStreamExt: TryStream + Sized {
         Self: TryStream<Ok = RecordBatch>,
     {
         let set = key.set.keys.clone();
-        Lock::<_, Cancelling>::new(Batches::new(self, key), &set).max_buffered_bytes(256 << 20)
+        Lock::<_, Cancelling>::new(Batches::new(self, key), &set)
+            .max_buffered_bytes(DEFAULT_MAX_BYTES)
     }
 
     /// Frees the keys of each [`LockedBatch`], and passes its rows on.

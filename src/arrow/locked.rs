@@ -72,6 +72,7 @@ impl LockedBatch {
     ///
     /// If a column already has that name, or the batch does not have one row for each hold. The
     /// error has the batch, still locked.
+    #[allow(clippy::result_large_err, reason = "it is no larger than the batch that it returns")]
     pub fn detach(mut self, token_column: &str) -> Result<RecordBatch, Error<Self>> {
         match self.with_tokens(token_column) {
             Ok(batch) => {

@@ -184,6 +184,16 @@ impl BatchLockSet {
         }
     }
 
+    /// As [`LockSet::resume`].
+    pub fn resume(&self, key: &KeyValue) -> bool {
+        self.could_have(key) && self.keys.resume(&key.key)
+    }
+
+    /// As [`LockSet::held_back`].
+    pub fn held_back(&self) -> Vec<KeyValue> {
+        self.keys.held_back_with(self.show())
+    }
+
     /// A key's bytes carry no types, so those of another key schema could spell one of this set's.
     fn could_have(&self, key: &KeyValue) -> bool {
         fn layout(fields: &Fields) -> impl Iterator<Item = (&DataType, bool)> {

@@ -10,6 +10,7 @@ use rdkafka::consumer::Consumer as _;
 use super::group::{Callbacks, Client, Member};
 use super::poller::Threads;
 use super::{ConsumerError, Message, Messages, Status, settings};
+use crate::stream::intake::DEFAULT_MAX_BYTES;
 use crate::stream::{AllKeys, Cancelling, Keys, Records};
 use crate::{Key, Lock, LockSet};
 
@@ -118,7 +119,8 @@ impl Consumer {
 
     #[track_caller]
     fn lock<K: Key, F: Keys<Message, K>>(self, set: &LockSet<K>, keys: F) -> ConsumerLock<K, F> {
-        Lock::new(Records::new(Messages::new(self.threads), keys), set)
+        ConsumerLock::new(Records::new(Messages::new(self.threads), keys), set)
+            .max_buffered_bytes(DEFAULT_MAX_BYTES, Message::size)
     }
 }
 

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use rdkafka::message::{
-    BorrowedHeaders, BorrowedMessage, Headers as _, Message as _, OwnedHeaders, Timestamp,
+    BorrowedHeaders, BorrowedMessage, Headers, Message as _, OwnedHeaders, Timestamp,
 };
 use smallvec::SmallVec;
 
@@ -32,6 +32,11 @@ struct Envelope {
     headers: Option<OwnedHeaders>,
 }
 
+/// Reading a header can panic on its name, so each is only given a nominal size.
+fn size_of_headers(headers: &impl Headers) -> usize {
+    headers.count() * 64
+}
+
 impl Message {
     pub(super) fn assignment(&self) -> &Assignment {
         &self.0.assignment
@@ -40,6 +45,10 @@ impl Message {
     /// Its place in its assignment's checkpoint.
     pub(super) fn position(&self) -> u64 {
         self.0.envelope.position
+    }
+
+    pub(super) fn size(&self) -> usize {
+        size_of::<Parts>() + self.0.bytes.len() + self.headers().map_or(0, size_of_headers)
     }
 
     /// Its key, if it has one.
@@ -124,8 +133,7 @@ impl Batch {
         let (key, payload, headers) = (message.key(), message.payload(), message.headers());
         self.bytes.extend_from_slice(key.unwrap_or_default());
         self.bytes.extend_from_slice(payload.unwrap_or_default());
-        // Reading a header can panic on its name, so each is only given a nominal size.
-        self.header_bytes += headers.map_or(0, |headers| headers.count() * 64);
+        self.header_bytes += headers.map_or(0, size_of_headers);
         let envelope = Envelope {
             offset: message.offset(),
             position: self.assignment.deliver(message.offset()),

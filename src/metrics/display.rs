@@ -30,6 +30,7 @@ impl Display for Place {
             Self::Granted => "granted, and waiting inside its Lock",
             Self::Unpolled => "granted inside an operator that nobody polls",
             Self::AtStore => "waiting for the store",
+            Self::Paced => "waiting for its key's rate",
             Self::Downstream => "downstream of its Lock",
             Self::Detached => "detached and awaiting an Unlock",
             Self::Running => "in a running section",
@@ -84,11 +85,12 @@ impl<K> Verdict<K> {
                     "every worker is busy: allow more at once, or give the sections a `lease`"
                 }
                 Place::Unpolled => {
-                    "keep polling the operator: do not await its keys in the loop that consumes it"
+                    "its consumer is waiting for something else: use `spawned`, which needs no polling"
                 }
                 Place::AtStore => {
                     "another process holds the key, or the store is down: see `Store::check`"
                 }
+                Place::Paced => "its records come faster than `rate_per_key` allows",
                 Place::Downstream => {
                     "look for an operator before the Unlock that gathers records, such as `chunks` or `collect`"
                 }

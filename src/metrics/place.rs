@@ -13,6 +13,8 @@ pub enum Place {
     Unpolled,
     /// Granted in this process, and waiting for the store.
     AtStore,
+    /// Granted, and waiting for its key's [rate](crate::Lock::rate_per_key).
+    Paced,
     /// Somewhere between its Lock and its Unlock.
     Downstream,
     /// Detached, and awaiting an Unlock by token or by key.
@@ -32,6 +34,7 @@ impl Place {
         match state {
             State::Granted => Self::Granted,
             State::Deferred => Self::AtStore,
+            State::Delayed => Self::Paced,
             State::Held if is_guard => Self::Guard,
             State::Held => Self::Downstream,
             State::Detached => Self::Detached,

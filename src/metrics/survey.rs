@@ -204,7 +204,9 @@ impl<D: Clone> Survey<D> {
             if let Some(since) = hold.blocking_since {
                 findings.blocker.offer(!since, serial, hold);
             }
-            if hold.is_lead && matches!(hold.state, State::Granted | State::Deferred) {
+            if hold.is_lead
+                && matches!(hold.state, State::Granted | State::Deferred | State::Delayed)
+            {
                 *self.unstarted.entry(hold.client).or_default() += 1;
             }
             names.push(hold.meter.index());
@@ -226,9 +228,10 @@ impl<D: Clone> Survey<D> {
         let holder = |hold: &HoldView| {
             let holder = history.holder(table, hold, &show);
             let is_unpolled = match (is_runnable(hold.client), holder.place) {
-                (Some(is_runnable), Place::Granted | Place::Running | Place::BackingOff) => {
-                    is_runnable && is_old(table.last_seen(hold.client))
-                }
+                (
+                    Some(is_runnable),
+                    Place::Granted | Place::Paced | Place::Running | Place::BackingOff,
+                ) => is_runnable && is_old(table.last_seen(hold.client)),
                 (_, place) => place == Place::Granted && is_old(hold.id.serial()),
             };
             Holder { place: if is_unpolled { Place::Unpolled } else { holder.place }, ..holder }

@@ -11,6 +11,7 @@ use std::task::Waker;
 use smallvec::SmallVec;
 
 use super::clock::Clock;
+use super::held_back::HeldBack;
 use super::signal::{EVENTS, Signal};
 use super::sync::{MutexGuard, let_others_in};
 use super::timer::{Timer, Unspawned};
@@ -31,6 +32,8 @@ pub(crate) struct SetState<K> {
     /// Whom to wake when each client has an event.
     pub(super) guards: BTreeMap<ClientId, Waker>,
     pub operators: BTreeMap<ClientId, Operator>,
+    /// The keys that each operator holds back, if it holds back any.
+    pub(super) held_back: BTreeMap<ClientId, HeldBack>,
     pub(super) watched: BTreeMap<HoldId, Watched>,
     pub(super) clock: Clock,
     pub(super) timer: Option<Timer>,
@@ -87,6 +90,7 @@ impl<K> SetState<K> {
             history: History::new(),
             guards: BTreeMap::new(),
             operators: BTreeMap::new(),
+            held_back: BTreeMap::new(),
             watched: BTreeMap::new(),
             clock: Clock::new(),
             timer: None,

@@ -8,7 +8,7 @@ use std::task::Poll;
 use smallvec::SmallVec;
 
 use super::{LockSet, STEPS_BETWEEN_BREAKS, Shared};
-use crate::table::HoldId;
+use crate::table::{HoldId, Reason};
 
 /// The hold's lease has ended, or it was released by force.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +33,21 @@ impl<K> Drop for Holds<K> {
     fn drop(&mut self) {
         if !self.ids.is_empty() {
             self.set.table().release_all(&self.ids);
+        }
+    }
+}
+
+/// [`Holds`] without their key type.
+pub(crate) trait AnyHolds: Send + Sync {
+    fn hold_back(&self, reason: Reason);
+}
+
+impl<K: Send> AnyHolds for Holds<K> {
+    fn hold_back(&self, reason: Reason) {
+        let mut table = self.set.table();
+        for &id in &self.ids {
+            table.hold_back(id, reason);
+            table.step();
         }
     }
 }

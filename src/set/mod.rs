@@ -4,6 +4,7 @@ mod access;
 mod acquire;
 mod clock;
 mod guard;
+mod held_back;
 mod holds;
 mod inspect;
 mod request;
@@ -24,7 +25,7 @@ pub use acquire::{Acquire, Enqueued};
 pub(crate) use clock::{Sleep, sleep};
 pub use guard::{Guard, OwnedGuard};
 pub use holds::Lost;
-pub(crate) use holds::{Holds, Renew};
+pub(crate) use holds::{AnyHolds, Holds, Renew};
 use request::Request;
 pub(crate) use signal::{EVENTS, Listener, Signal};
 pub use watch::SecondHold;
@@ -199,6 +200,11 @@ impl<K> LockSet<K> {
     #[cfg(feature = "arrow")]
     pub(crate) fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.shared, &other.shared)
+    }
+
+    /// A number that no other set has while this one lives.
+    pub(crate) fn id(&self) -> usize {
+        Arc::as_ptr(&self.shared).addr()
     }
 
     /// The set without its key type, for a handle that only renews.

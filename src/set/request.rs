@@ -209,6 +209,7 @@ impl<K> Detailed<K> {
     }
 
     #[inline(never)]
+    #[expect(clippy::boxed_local, reason = "the box is freed out of line too")]
     fn give_up(mut self: Box<Self>, set: &LockSet<K>) {
         if let Stage::Made(..) = self.stage {
             let waker = self.leave(&mut set.table());

@@ -5,6 +5,7 @@ use std::fmt;
 use std::ops::{Deref, DerefMut};
 
 use super::progress::{Origins, Position};
+use crate::set::AnyHolds;
 use crate::table::Reason;
 
 /// Whatever can go wrong with a record `T`, from an input with errors `I`, in a section with
@@ -52,12 +53,13 @@ pub struct HandedBack<T> {
     record: T,
     /// Dropped after the record, and before the keys.
     positions: Vec<Position>,
-    keys: Option<Box<dyn Send + Sync>>,
+    keys: Option<Box<dyn AnyHolds>>,
+    attempts: u32,
 }
 
 impl<T> HandedBack<T> {
     pub(crate) fn new(record: T) -> Self {
-        Self { record, positions: Vec::new(), keys: None }
+        Self { record, positions: Vec::new(), keys: None, attempts: 0 }
     }
 
     pub(super) fn with_positions(mut self, origins: &mut Origins) -> Self {
@@ -65,7 +67,11 @@ impl<T> HandedBack<T> {
         self
     }
 
-    pub(super) fn with_keys(self, keys: Option<impl Send + Sync + 'static>) -> Self {
+    pub(super) fn with_attempts(self, attempts: u32) -> Self {
+        Self { attempts, ..self }
+    }
+
+    pub(super) fn with_keys(self, keys: Option<impl AnyHolds + 'static>) -> Self {
         Self { keys: keys.map(|keys| Box::new(keys) as _), ..self }
     }
 
@@ -80,9 +86,21 @@ impl<T> HandedBack<T> {
         self.record
     }
 
-    /// Whether it came back with its keys.
+    /// Lets go of its keys without letting any record pass it. Its Lock hands back each later
+    /// record on them, unrun and in order, with [`Reason::HeldBack`], until they are
+    /// [resumed](crate::LockSet::resume). It does nothing if the record has no keys.
+    pub fn hold_back(&mut self) {
+        self.keys.take().into_iter().for_each(|keys| keys.hold_back(Reason::HeldBack));
+    }
+
+    /// Whether it still holds its keys.
     pub fn holds_keys(&self) -> bool {
         self.keys.is_some()
+    }
+
+    /// How many attempts at it began. With none, its section has had no effect.
+    pub fn attempts(&self) -> u32 {
+        self.attempts
     }
 }
 
@@ -147,6 +165,13 @@ impl<T, I, S> Error<T, I, S> {
             Self::Key { record, .. } => Some(record),
         }
     }
+
+    /// Holds back the keys that came with it, if any did.
+    pub(super) fn hold_back(&mut self) {
+        if let Self::Lock { record, .. } | Self::Section { record, .. } = self {
+            record.hold_back();
+        }
+    }
 }
 
 impl<T> Deref for HandedBack<T> {
@@ -165,7 +190,10 @@ impl<T> DerefMut for HandedBack<T> {
 
 impl<T> fmt::Debug for HandedBack<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("HandedBack").field("holds_keys", &self.holds_keys()).finish_non_exhaustive()
+        f.debug_struct("HandedBack")
+            .field("holds_keys", &self.holds_keys())
+            .field("attempts", &self.attempts)
+            .finish_non_exhaustive()
     }
 }
 

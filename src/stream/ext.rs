@@ -2,7 +2,9 @@
 
 use futures::{Stream, TryStream};
 
-use super::{AllKeys, Lock, PassingErrors, Records, Results, Unlock, UnlockBy, Unlockable};
+use super::{
+    AllKeys, Lender, Lent, Lock, PassingErrors, Records, Results, Unlock, UnlockBy, Unlockable,
+};
 use crate::set::{Key, LockSet};
 
 /// Adds Locks and Unlocks to every stream.
@@ -116,6 +118,39 @@ pub trait LockStreamExt: Stream + Sized {
         I: IntoIterator<Item = K>,
     {
         Lock::new(Records::new(Results(Box::pin(self)), AllKeys(keys)), set)
+    }
+
+    /// Lends this stream to a Lock, or anything else, so that it outlives its borrower. After a
+    /// [drain](Lock::drain_on), take it back to deal with what was never read.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use futures::channel::mpsc;
+    /// use futures::StreamExt;
+    /// use lockset::{LockSet, LockStreamExt};
+    ///
+    /// # futures::executor::block_on(async {
+    /// let accounts = LockSet::<u64>::new("accounts");
+    /// let (sender, receiver) = mpsc::unbounded();
+    /// sender.unbounded_send(7).unwrap();
+    ///
+    /// let (input, lender) = receiver.lend();
+    /// let posted = input
+    ///     .lock_by(&accounts, |account| *account)
+    ///     .drain_on(async {}, Duration::from_secs(30))
+    ///     .process(8, |account| async move { account });
+    /// assert_eq!(posted.count().await, 0);
+    ///
+    /// let mut receiver = lender.take_back();
+    /// receiver.close();
+    /// assert_eq!(receiver.collect::<Vec<_>>().await, [7]);
+    /// # });
+    /// ```
+    fn lend(self) -> (Lent<Self>, Lender<Self>)
+    where
+        Self: Unpin,
+    {
+        super::lend::lend(self)
     }
 
     /// Frees the keys of each [`Locked`](crate::Locked) record, and passes the record on. In a

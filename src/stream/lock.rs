@@ -72,9 +72,22 @@ impl<B: Pairable, M: Mode> Stream for Lock<B, M> {
 
     #[inline]
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let intake = &mut *self.get_mut().intake;
+        let this = self.get_mut();
+        let is_a_stage = this.intake.enter_stage();
+        let polled = this.run(cx);
+        if is_a_stage {
+            this.intake.leave_stage(0, cx.waker());
+        }
+        polled
+    }
+}
+
+impl<B: Pairable, M: Mode> Lock<B, M> {
+    #[inline(always)]
+    fn run(&mut self, cx: &mut Context<'_>) -> Poll<Option<<Self as Stream>::Item>> {
+        let intake = &mut *self.intake;
         let fail = |error| Poll::Ready(Some(M::item(Err(error))));
-        intake.ensure_open(State::Held, M::HANDS_BACK);
+        intake.ensure_open(State::Held, M::HANDS_BACK, || false);
         loop {
             intake.connection.listen();
             if M::HANDS_BACK {
@@ -96,7 +109,7 @@ impl<B: Pairable, M: Mode> Stream for Lock<B, M> {
             {
                 let Belongings { set, holds, tokens, .. } = intake.take_belongings(end);
                 let locked = B::lock(work, set.clone(), holds, tokens);
-                intake.exchange.scheduler.workers.give_back(worker);
+                intake.exchange.scheduler.give_back(worker);
                 intake.end_round();
                 return Poll::Ready(Some(M::item(Ok(locked))));
             }

@@ -31,6 +31,10 @@ pub trait Mode {
 
     #[doc(hidden)]
     fn item<U, T, I, S>(outcome: Result<U, Error<T, I, S>>) -> Self::Item<U, T, I, S>;
+
+    /// Holds back any keys that the item has.
+    #[doc(hidden)]
+    fn hold_back<U, T, I, S>(_: &mut Self::Item<U, T, I, S>) {}
 }
 
 /// A [`Mode`] in which `process` can run on work `T`. In [`Cancelling`], `T` has to be `Clone`.
@@ -89,6 +93,10 @@ macro_rules! hands_back {
             #[inline]
             fn item<U, T, I, S>(outcome: Result<U, Error<T, I, S>>) -> Self::Item<U, T, I, S> {
                 outcome
+            }
+
+            fn hold_back<U, T, I, S>(item: &mut Self::Item<U, T, I, S>) {
+                item.as_mut().err().into_iter().for_each(Error::hold_back);
             }
         }
     )*};

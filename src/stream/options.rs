@@ -5,14 +5,13 @@ use std::time::Duration;
 
 use futures::FutureExt;
 
-use super::buffer::{Buffer, Input, Keys, Many, Records, Unit};
+use super::buffer::Buffer;
 use super::intake::Drain;
 use super::mode::{Cancelling, Keep, Mode};
 use super::scheduler::second_grant::Granter;
-use super::{Attempt, Fallible, Lock, Process, WithAttempt};
+use super::{Attempt, Fallible, Lock, Process, Quota, WithAttempt};
 use crate::metrics::nanos;
 use crate::nonzero;
-use crate::set::Key;
 
 impl<B: Buffer, M: Mode> Lock<B, M> {
     /// Runs `section` on each record while it holds its keys, at most `concurrency` at once, and
@@ -21,10 +20,9 @@ impl<B: Buffer, M: Mode> Lock<B, M> {
     /// A waiting record takes none of the `concurrency`. A section's keys are freed before its
     /// output is yielded.
     ///
-    /// Sections run on the task that polls the stream, so they pause while the consumer's loop body
-    /// awaits, and that body must not wait for one of their keys. To use more cores, return
-    /// `tokio::spawn(..)` from the section; but a spawned task runs on when its section is
-    /// cancelled or the stream is dropped, while its key moves on.
+    /// In a Tokio service, end the chain with [`spawned`](Process::spawned), which runs the sections
+    /// on every core. Without it they run on the task that polls the stream, so they can borrow and
+    /// need no runtime, but pause while the body of a loop over `next()` awaits.
     ///
     /// ```
     /// use futures::{StreamExt, stream};
@@ -94,8 +92,8 @@ impl<B: Buffer, M: Mode> Lock<B, M> {
     /// [retried](Process::retry). The section also gets its [`Attempt`], with the fencing token.
     ///
     /// It works on a clone. A record that fails comes back in [`Error::Section`](crate::Error)
-    /// still holding its keys, so nothing later on them runs until you settle or drop it. Do not
-    /// gather errors, as `collect` would, while their keys have more to do.
+    /// still holding its keys, so nothing later on them runs until you settle or drop it.
+    /// [`on_failure`](Process::on_failure) deals with failures inside the operator instead.
     ///
     /// ```
     /// use futures::{StreamExt, stream};
@@ -151,7 +149,8 @@ impl<B: Buffer, M: Mode> Lock<B, M> {
     }
 
     /// Stops reading the input while this many records are in the buffer. Records that are granted
-    /// still come out, and none is lost. The default is 65,536.
+    /// still come out, and none is lost. The default is 65,536, or as many records of a large type as
+    /// fit in 256 MiB.
     #[track_caller]
     pub fn max_waiting(self, limit: usize) -> Self {
         let limit = nonzero("max_waiting", limit);
@@ -196,9 +195,9 @@ impl<B: Buffer, M: Mode> Lock<B, M> {
     /// holder can learn that from its [guard](crate::Locked::guard). A record whose lease ends
     /// before it has left the Lock is handed back.
     ///
-    /// In `process`, the lease covers one attempt. When it ends the section is cancelled, at the
-    /// operator's next poll, and the record comes back with [`Reason::LeaseEnded`](crate::Reason),
-    /// still holding its keys.
+    /// In `process`, the lease covers one attempt, less any time in which the section could have gone
+    /// on and its operator was not polled. When it ends the section is cancelled, and the record
+    /// comes back with [`Reason::LeaseEnded`](crate::Reason), still holding its keys.
     ///
     /// Cancelling does not undo a request that was already sent. To be safe from one that lands
     /// late, send the [token](crate::Guard::token) with it, and have the receiver refuse old ones.
@@ -207,11 +206,48 @@ impl<B: Buffer, M: Mode> Lock<B, M> {
         self.with(|intake| intake.connection.terms.lease = duration.into().map(nanos))
     }
 
+    /// Limits how often each key's sections start, or its records leave the Lock. A retry is a start,
+    /// and a chunk is one start. `None` sets no limit.
+    ///
+    /// A record that waits for its pace has its keys, but no worker and no lease, and uses no
+    /// attempt. A key is forgotten once its quota is whole again. Each Lock has its own pace.
+    ///
+    /// ```
+    /// use futures::stream;
+    /// use lockset::{LockSet, LockStreamExt, Quota};
+    /// use tokio::time::Instant;
+    ///
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() {
+    /// let (endpoints, began) = (LockSet::<&str>::new("endpoints"), Instant::now());
+    /// let sent: Vec<_> = stream::iter(["a", "a", "b"])
+    ///     .lock_by(&endpoints, |endpoint| *endpoint)
+    ///     .rate_per_key(Quota::per_second(2))
+    ///     .process(8, |endpoint| async move { (endpoint, began.elapsed().as_millis()) })
+    ///     .collect()
+    ///     .await;
+    /// assert_eq!(sent, [("a", 0), ("b", 0), ("a", 500)]);
+    /// # }
+    /// ```
+    #[track_caller]
+    pub fn rate_per_key(self, quota: impl Into<Option<Quota>>) -> Self {
+        let quota = quota.into();
+        self.with(|intake| {
+            let shaping = intake.exchange.scheduler.shaping();
+            shaping.labels.quota = quota;
+            shaping.pace.get_or_insert_default();
+        })
+    }
+
     /// Stops reading the input when `signal` completes, and ends once what is inside has finished.
     ///
     /// After `grace`, what is left is handed back in input order with
-    /// [`Reason::Drained`](crate::Reason), without its keys. `process` cancels its sections first.
-    /// The grace starts when the operator is next polled after the signal.
+    /// [`Reason::Drained`](crate::Reason), without its keys. `process` cancels its sections first,
+    /// and each record says how many [attempts](crate::HandedBack::attempts) at it began. A record
+    /// whose back-off would end after that comes back at once, and so do the later ones on its keys.
+    ///
+    /// The grace starts when the operator is next polled after the signal. To keep what the input
+    /// has not given yet, as in a channel, [`lend`](crate::LockStreamExt::lend) it to the Lock.
     ///
     /// ```
     /// use std::time::Duration;
@@ -269,60 +305,5 @@ impl<B: Buffer, M> Lock<B, M> {
     #[track_caller]
     pub fn with_second_grant(self, granter: impl Granter<B::Key> + 'static) -> Lock<B, Cancelling> {
         self.with(|intake| intake.set_granter(Box::new(granter)))
-    }
-}
-
-impl<I: Input, K: Key, F: Keys<I::Record, K>, U: Unit, M: Mode> Lock<Records<I, K, F, U>, M> {
-    /// Takes a record's key as a reader where `is_shared` says so. Readers hold a key together, but
-    /// never pass a writer that came first. One record can read some keys and write others.
-    ///
-    /// ```
-    /// use futures::{StreamExt, stream};
-    /// use lockset::{LockSet, LockStreamExt};
-    ///
-    /// # futures::executor::block_on(async {
-    /// let files = LockSet::<&str>::new("files");
-    /// let mut jobs = stream::iter([("read", "a"), ("read", "a")])
-    ///     .lock_by(&files, |job| job.1)
-    ///     .shared_if(|job, _key| job.0 == "read");
-    /// let _together = (jobs.next().await, jobs.next().await);
-    /// assert_eq!(files.metrics().held, 2);
-    /// # });
-    /// ```
-    #[track_caller]
-    pub fn shared_if(self, is_shared: impl FnMut(&I::Record, &K) -> bool + Send + 'static) -> Self {
-        self.with(|intake| intake.buffer.is_shared = Some(Box::new(is_shared)))
-    }
-}
-
-impl<I: Input, K: Key, F: Keys<I::Record, K>, M: Mode> Lock<Records<I, K, F>, M> {
-    /// Gives each section of `process` a `Vec` of all that is waiting for its key, in order and up
-    /// to `limit`, so that one round trip to a database can serve them all.
-    ///
-    /// Nothing waits for a chunk to fill. A chunk never passes a reader, a record with several
-    /// keys, or a record of another Lock; the first two go in chunks of one. After each chunk its
-    /// key goes behind the others that are ready, so a hot key starves none. A chunk fails, is
-    /// retried and is handed back as a whole. To find a chunk's records the Lock reads ahead of its
-    /// free workers, by less than `limit` and at most 1,024 records.
-    ///
-    /// ```
-    /// use futures::{StreamExt, stream};
-    /// use lockset::{LockSet, LockStreamExt};
-    ///
-    /// # futures::executor::block_on(async {
-    /// let accounts = LockSet::<u64>::new("accounts");
-    /// let sums: Vec<i64> = stream::iter([(7, 10), (7, 20), (8, 5), (7, 30)])
-    ///     .lock_by(&accounts, |credit| credit.0)
-    ///     .in_chunks(100)
-    ///     .process(256, |credits| async move { credits.iter().map(|credit| credit.1).sum::<i64>() })
-    ///     .collect()
-    ///     .await;
-    /// assert_eq!(sums, [60, 5]);
-    /// # });
-    /// ```
-    #[track_caller]
-    pub fn in_chunks(mut self, limit: usize) -> Lock<Records<I, K, F, Many>, M> {
-        self.intake.set_chunk_limit(limit);
-        Lock::from_intake(self.intake.into_inner().map_buffer(Records::into_many))
     }
 }

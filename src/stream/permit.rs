@@ -94,8 +94,18 @@ impl<K> Permit<K> {
         Self(Box::new(Parts { set: set.clone(), holds, second_token: None, origins }))
     }
 
-    pub fn first_hold(&self) -> HoldId {
-        self.holds[0]
+    pub fn set(&self) -> &LockSet<K> {
+        &self.set
+    }
+
+    pub fn holds(&self) -> &[HoldId] {
+        &self.holds
+    }
+
+    /// Whether [`check`](Self::check) can fail.
+    #[inline(always)]
+    pub fn can_be_lost(&self) -> bool {
+        self.second_token.is_some() || self.origins.partition().is_some()
     }
 
     /// Whether an attempt may start. The table never takes a key from under a permit without its
@@ -125,6 +135,19 @@ impl<K> Permit<K> {
     /// Ends a back-off, and starts the lease of the next attempt.
     pub fn resume(&self, worker: u32) -> Result<(), Stop> {
         self.for_each_hold(|table, hold| _ = table.start(hold, State::Running, worker))
+    }
+
+    /// Keeps the keys, without a lease, for the handler of a failure.
+    pub fn run_on(&self) -> Result<(), Stop> {
+        if self.origins.is_revoked() {
+            return Err(Stop::Revoked);
+        }
+        self.for_each_hold(|table, hold| table.run_on(hold))
+    }
+
+    /// Has the later records on its keys handed back, for `reason`.
+    pub fn hold_back(&self, reason: Reason) {
+        _ = self.for_each_hold(|table, hold| table.hold_back(hold, reason));
     }
 
     /// Changes each hold, and fails if any has been revoked.

@@ -20,6 +20,8 @@ pub struct Terms {
     pub lease: Option<Nanos>,
     /// Whether a lease starts at the grant, and not when the client starts to use the hold.
     pub lease_starts_at_grant: bool,
+    /// Whether the client hears that a running hold is [overdue](Event::Overdue), and decides.
+    pub can_extend_leases: bool,
     /// Whether the client can be told that it has lost a hold which it has not passed on.
     pub is_revocable: bool,
     pub max_wait: Option<Nanos>,
@@ -33,6 +35,7 @@ impl Terms {
     pub const DEFAULT: Self = Self {
         lease: None,
         lease_starts_at_grant: true,
+        can_extend_leases: false,
         is_revocable: true,
         max_wait: None,
         max_waiting_per_key: usize::MAX,
@@ -62,6 +65,12 @@ pub enum Event {
         tag: u32,
         hold: HoldId,
         was: State,
+    },
+    /// Its lease has run out, and waits for [`Table::extend_lease`].
+    Overdue {
+        tag: u32,
+        hold: HoldId,
+        since: Nanos,
     },
     /// Its pause is over.
     Due {

@@ -59,10 +59,10 @@ impl Deadlines {
         Some(self.pool.get(id)?.at.0.saturating_sub(self.now))
     }
 
-    /// The subject of the earliest deadline that has passed.
-    pub fn first_due(&self) -> Option<(Kind, u32)> {
+    /// The earliest deadline that has passed, with its subject.
+    pub fn first_due(&self) -> Option<(Nanos, Kind, u32)> {
         let (&(at, kind), list) = self.by_time.first_key_value()?;
-        (at <= self.now).then(|| (kind, self.pool[list.head].subject))
+        (at <= self.now).then(|| (at, kind, self.pool[list.head].subject))
     }
 }
 

@@ -2,11 +2,11 @@
 //!
 //! ```text
 //!               defer                     start                   detach
-//!  Deferred ◀────────── Granted ─────────────────────▶ Held ──────────────▶ Detached
-//!           ──────────▶    │
-//!              confirm     │ start
-//!                          ▼            pause
-//!                       Running ─────────────────────▶ Paused
+//!  Deferred ◀────────▶ Granted ─────────────────────▶ Held ──────────────▶ Detached
+//!              confirm  ▲  │
+//!               delay   │  │ start
+//!  Delayed ◀────────────┘  ▼            pause
+//!             end_delay Running ─────────────────────▶ Paused
 //!                        │   │  ◀─────────────────────   │
 //!                   park │   │ revoke     start          │ revoke
 //!                        ▼   ▼                           │
@@ -46,6 +46,8 @@ pub enum State {
     Granted,
     /// Its client is waiting for something else, under the wait limit, before it can use it.
     Deferred,
+    /// Its client has chosen not to use it yet. It has no deadline.
+    Delayed,
     /// In use, under the lease, by a holder that cannot be stopped.
     Held,
     /// Held, until a release names its key or its token.
@@ -181,7 +183,9 @@ impl<K> Table<K> {
             return false;
         }
         (hold.state, hold.tag) = (state, tag);
-        if state == State::Running && (hold.deadline != NIL || self.is_timed()) {
+        // A lease that started at the grant runs on.
+        let has_lease = hold.deadline != NIL;
+        if (has_lease && state == State::Running) || (!has_lease && self.is_timed()) {
             self.restart_lease(id.index);
         }
         true
@@ -202,6 +206,31 @@ impl<K> Table<K> {
             hold.state = State::Granted;
             self.set_token(id, token);
             self.restart_lease(id.index);
+        }
+    }
+
+    /// Sets a grant aside, without its lease, until [`end_delay`](Self::end_delay).
+    pub fn delay(&mut self, id: HoldId) {
+        if let Some(hold) = self.live_mut(id) {
+            hold.state = State::Delayed;
+            self.set_deadline(id.index, None);
+        }
+    }
+
+    pub fn end_delay(&mut self, id: HoldId) {
+        if let Some(hold) = self.live_mut(id) {
+            hold.state = State::Granted;
+            self.restart_lease(id.index);
+        }
+    }
+
+    /// Has a hold whose work has stopped run other work, without a lease. As in a pause, an ended
+    /// lease is forgotten.
+    pub fn run_on(&mut self, id: HoldId) {
+        let forced = State::Cancelling(Reason::Forced);
+        if let Some(hold) = self.live_mut(id).filter(|hold| hold.state != forced) {
+            hold.state = State::Running;
+            self.set_deadline(id.index, None);
         }
     }
 

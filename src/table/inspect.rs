@@ -2,8 +2,12 @@
 
 use std::ops::Range;
 
+use smallvec::SmallVec;
+
 use super::hold::Hold;
-use super::{Access, ClientId, HashedKey, HoldId, KeyId, MeterId, Nanos, State, Table, Terms};
+use super::{
+    Access, Claim, ClientId, HashedKey, HoldId, KeyId, MeterId, Nanos, State, Table, Terms,
+};
 
 /// One key of a hold.
 #[derive(Clone, Copy, Debug)]
@@ -68,6 +72,18 @@ impl<K> Table<K> {
         self.deadlines.time_left(hold?.deadline)
     }
 
+    pub fn client_of(&self, id: HoldId) -> Option<ClientId> {
+        Some(self.live(id)?.client)
+    }
+
+    /// The claims that a hold has. They stay its own: [copy](Self::copy_claim) one to keep it.
+    pub fn claims_of(&self, id: HoldId) -> SmallVec<[Claim; 2]> {
+        let keys = std::iter::successors(self.live(id), |hold| self.holds.get(hold.sibling));
+        keys.filter_map(Hold::key)
+            .map(|key| Claim { key, access: self.keys[key].held_as })
+            .collect()
+    }
+
     /// The holders of a key, oldest first.
     pub(super) fn holders(&self, key: KeyId) -> impl Iterator<Item = &Hold> {
         let first = self.holds.get(self.keys[key].holders.head);
@@ -94,9 +110,13 @@ impl<K> Table<K> {
 }
 
 impl<K: Eq> Table<K> {
+    pub fn find(&self, key: &HashedKey<&K>) -> Option<KeyId> {
+        self.keys.find(key.hash, key.key)
+    }
+
     /// The holders of a key, oldest first, and the length of its queue.
     pub fn look_up(&self, key: &HashedKey<&K>) -> (Vec<HoldView>, u32) {
-        let Some(key) = self.keys.find(key.hash, key.key) else { return (Vec::new(), 0) };
+        let Some(key) = self.find(key) else { return (Vec::new(), 0) };
         (self.holders(key).filter_map(|hold| self.view(hold)).collect(), self.keys[key].depth)
     }
 }

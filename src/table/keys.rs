@@ -57,6 +57,16 @@ pub struct Claim {
     pub(super) access: Access,
 }
 
+impl Claim {
+    pub fn key(self) -> KeyId {
+        self.key
+    }
+
+    pub fn access(self) -> Access {
+        self.access
+    }
+}
+
 pub(super) struct Entry<K> {
     pub key: K,
     hash: u32,

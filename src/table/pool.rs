@@ -291,7 +291,7 @@ macro_rules! impl_shrink {
         }
     )*};
 }
-impl_shrink!([T] Vec<T>, [T] VecDeque<T>, [T] ahash::AHashMap<u32, T>);
+impl_shrink!([T] Vec<T>, [T] VecDeque<T>, [K: Eq + std::hash::Hash, T] ahash::AHashMap<K, T>);
 
 #[cfg(test)]
 mod tests {

@@ -19,6 +19,9 @@ pub enum Reason {
     Forced,
     /// It was unfinished when the drain's deadline passed.
     Drained,
+    /// One of its keys is [held back](crate::AfterFailure::HoldBack), by its own failure or that of
+    /// an earlier record.
+    HeldBack,
     /// Its Lock is on a store, which cannot take a name as long as its key's, or so many names.
     KeyTooLong,
     /// It was meant to unlock a key, and matched no hold.
@@ -34,6 +37,7 @@ impl fmt::Display for Reason {
             Self::LeaseEnded => "the lease ended",
             Self::Forced => "the key was released by force",
             Self::Drained => "the drain's deadline passed",
+            Self::HeldBack => "the key is held back after a failure",
             Self::KeyTooLong => "the store takes names of up to 1,024 bytes, and 10,000 at once",
             Self::Unmatched => "the unlock matched no hold",
         })

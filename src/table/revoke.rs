@@ -1,6 +1,7 @@
 //! The ways to lose a hold or a place in a queue: leases, wait limits and force.
 
 use super::deadlines::Kind;
+use super::pool::NIL;
 use super::{Access, Event, HashedKey, HoldId, Nanos, Notice, Reason, State, Table};
 
 /// What a release by force did.
@@ -22,21 +23,37 @@ impl<K> Table<K> {
     #[inline]
     pub fn advance(&mut self, now: Nanos) {
         self.deadlines.now = self.deadlines.now.max(now);
-        while let Some((kind, subject)) = self.deadlines.first_due() {
+        while let Some((at, kind, subject)) = self.deadlines.first_due() {
             match kind {
-                Kind::Hold => self.pass_deadline(subject),
+                Kind::Hold => self.pass_deadline(subject, at),
                 Kind::Wait => self.time_out(subject),
             }
         }
     }
 
-    fn pass_deadline(&mut self, lead: u32) {
+    fn pass_deadline(&mut self, lead: u32, at: Nanos) {
         self.set_deadline(lead, None);
         let hold = self.holds[lead];
         match hold.state {
+            State::Running if self.clients[hold.client].terms.can_extend_leases => {
+                self.send(
+                    hold.client,
+                    Event::Overdue { tag: hold.tag, hold: hold.id(), since: at },
+                );
+            }
             State::Paused => self.send(hold.client, Event::Due { tag: hold.tag, hold: hold.id() }),
             State::Deferred => _ = self.revoke(hold.id(), Reason::TimedOut),
             _ => _ = self.revoke(hold.id(), Reason::LeaseEnded),
+        }
+    }
+
+    /// Answers [`Event::Overdue`]: the lease lasts `until` then, and ends now if that has passed.
+    pub fn extend_lease(&mut self, id: HoldId, until: Nanos) {
+        if self.live(id).is_some_and(|hold| hold.state == State::Running && hold.deadline == NIL) {
+            match until.saturating_sub(self.now()) {
+                0 => _ = self.revoke(id, Reason::LeaseEnded),
+                left => self.set_deadline(id.index, Some(left)),
+            }
         }
     }
 
@@ -45,7 +62,7 @@ impl<K> Table<K> {
         let Some(&hold) = self.live(id) else { return Forced::NotHeld };
         let (client, tag) = (&self.clients[hold.client], hold.tag);
         match hold.state {
-            State::Granted | State::Running if !client.terms.is_revocable => {
+            State::Granted | State::Delayed | State::Running if !client.terms.is_revocable => {
                 return Forced::NotCancellable;
             }
             State::Cancelling(earlier) if earlier == Reason::Forced || earlier == reason => {
@@ -70,7 +87,7 @@ impl<K> Table<K> {
                 }
                 return Forced::Cancelling;
             }
-            State::Granted | State::Deferred => {
+            State::Granted | State::Deferred | State::Delayed => {
                 self.send(hold.client, Event::Refused { tag, reason });
             }
             State::Held | State::Detached | State::Parked => {}
@@ -91,7 +108,7 @@ impl<K> Table<K> {
 impl<K: Eq> Table<K> {
     /// Takes a key from its present holders, or only from the one with `token`.
     pub fn force(&mut self, key: &HashedKey<&K>, token: Option<u64>) -> Forced {
-        let Some(key) = self.keys.find(key.hash, key.key) else { return Forced::NotHeld };
+        let Some(key) = self.find(key) else { return Forced::NotHeld };
         let named = token.map(|token| {
             self.index_holders(key);
             self.with_token(token).find(|&hold| self.has_key(hold, key))

@@ -42,17 +42,17 @@ async fn the_pair_stops_reading_and_finishes_or_hands_back_what_is_inside() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn waiting_sleeping_and_running_records_come_back_in_input_order() {
+async fn waiting_retried_and_running_records_come_back_in_input_order() {
     let (set, log) = (set(), Log::new());
     let _stuck = set.lock('A').await;
     let input = ["A1", "B1", "C1", "BC2", "A2", "D1"];
     let process = lock(&set, names(input))
         .drain_on(sleep(secs(1)), secs(5))
         .try_process(4, async |name, _| match name {
-            "C1" => Err(()),
+            "C1" if log.now() == 0 => Err(()),
             _ => Ok(log.work(name, 60).await),
         })
-        .retry(ConstantBuilder::new().with_delay(secs(60)), |()| true);
+        .retry(ConstantBuilder::new().with_delay(secs(4)), |()| true);
     assert_eq!(outcomes(process).await, input.map(|name| back(name, Reason::Drained)));
     assert_eq!((log.now(), set.metrics().held, set.metrics().waiting), (6, 1, 0));
 }

@@ -1,4 +1,4 @@
-use futures::{StreamExt, stream};
+use futures::stream;
 use lockset::backon::ConstantBuilder;
 use lockset::{LockSet, LockStreamExt, Reason};
 

@@ -16,6 +16,7 @@ pub use records::{Many, One, Records, Unit};
 
 use super::error::Cause;
 use super::progress::{Origins, Tracker};
+use super::scheduler::Label;
 use crate::set::{Key, LockSet};
 use crate::table::{HashedKey, HoldId, WaiterId, Waiting};
 
@@ -27,6 +28,8 @@ pub struct Arrivals<K> {
     /// Each record's slot, and where its keys end.
     pub(crate) records: Vec<(Slot, u32)>,
     pub(crate) keys: Vec<HashedKey<K>>,
+    /// The labels of those that have one. They have lasting slots.
+    pub(crate) labels: Vec<(Slot, Label)>,
 }
 
 impl<K> Arrivals<K> {
@@ -39,7 +42,7 @@ impl<K> Arrivals<K> {
 
 impl<K> Default for Arrivals<K> {
     fn default() -> Self {
-        Self { records: Vec::new(), keys: Vec::new() }
+        Self { records: Vec::new(), keys: Vec::new(), labels: Vec::new() }
     }
 }
 
@@ -103,6 +106,10 @@ pub trait Buffer {
     /// How many records it has.
     #[doc(hidden)]
     fn records(&self) -> usize;
+
+    /// The size of one of them, without what it owns.
+    #[doc(hidden)]
+    const RECORD_SIZE: usize = 0;
 
     /// The memory that they keep alive, if that is known.
     #[doc(hidden)]

@@ -5,12 +5,15 @@ use std::marker::PhantomData;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 
+use ahash::AHashMap;
+
 use super::{Arrivals, Buffer, Input, Keys, Pairable, Slot, Unpartitioned};
 use crate::set::{Guard, Key, LockSet};
 use crate::stream::Locked;
 use crate::stream::error::Cause;
 use crate::stream::progress::Tracker;
-use crate::table::{Access, HashedKey, HoldId, Pool, WaiterId, Waiting};
+use crate::stream::scheduler::{Label, Quota};
+use crate::table::{Access, HashedKey, HoldId, Pool, Shrink, WaiterId, Waiting};
 
 /// The records that an empty buffer keeps room for.
 const RESERVE: usize = 4096;
@@ -58,14 +61,24 @@ struct Kept<T> {
 }
 
 type IsShared<T, K> = Box<dyn FnMut(&T, &K) -> bool + Send>;
-type Position<T> = Box<dyn FnMut(&T) -> u64 + Send>;
+type Read<T, V> = Option<Box<dyn FnMut(&T) -> V + Send>>;
+
+/// The functions by which options read a record, other than for its keys and its position.
+pub(in crate::stream) struct Measures<T> {
+    pub size: Read<T, usize>,
+    pub group: Read<T, u64>,
+    pub quota: Read<T, Option<Quota>>,
+}
 
 /// The [`Buffer`] of a Lock on the records of input `I`, with keys `K` from the function `F`.
 pub struct Records<I: Input, K, F, U = One> {
     pub(crate) input: Pin<Box<I>>,
     keys: F,
     pub(in crate::stream) is_shared: Option<IsShared<I::Record, K>>,
-    pub(in crate::stream) position: Option<Position<I::Record>>,
+    pub(in crate::stream) position: Read<I::Record, u64>,
+    measures: Option<Box<Measures<I::Record>>>,
+    /// The size of each record, as it was when that was read, and their sum.
+    sizes: (AHashMap<Slot, usize>, usize),
     kept: Pool<Kept<I::Record>>,
     unit: PhantomData<fn() -> U>,
 }
@@ -73,12 +86,44 @@ pub struct Records<I: Input, K, F, U = One> {
 impl<I: Input, K, F> Records<I, K, F> {
     pub(crate) fn new(input: I, keys: F) -> Self {
         let (input, kept) = (Box::pin(input), Pool::with_reserve(RESERVE));
-        Self { input, keys, is_shared: None, position: None, kept, unit: PhantomData }
+        let (is_shared, position, measures, sizes) = Default::default();
+        Self { input, keys, is_shared, position, measures, sizes, kept, unit: PhantomData }
     }
 
     pub(in crate::stream) fn into_many(self) -> Records<I, K, F, Many> {
-        let Self { input, keys, is_shared, position, kept, .. } = self;
-        Records { input, keys, is_shared, position, kept, unit: PhantomData }
+        let Self { input, keys, is_shared, position, measures, sizes, kept, .. } = self;
+        Records { input, keys, is_shared, position, measures, sizes, kept, unit: PhantomData }
+    }
+}
+
+impl<I: Input, K, F, U> Records<I, K, F, U> {
+    pub(in crate::stream) fn measures(&mut self) -> &mut Measures<I::Record> {
+        self.measures
+            .get_or_insert_with(|| Box::new(Measures { size: None, group: None, quota: None }))
+    }
+
+    /// Measures the record that is about to be kept.
+    #[inline(never)]
+    fn measure(&mut self, record: &I::Record, arrivals: &mut Arrivals<K>) {
+        let Measures { size, group, quota } = self.measures();
+        let size = size.as_mut().map(|size| size(record));
+        let group = group.as_mut().map(|group| group(record));
+        let quota = quota.as_mut().and_then(|quota| quota(record));
+        let slot = self.kept.next_id();
+        if group.is_some() || quota.is_some() {
+            arrivals.labels.push((slot, Label::new(group.unwrap_or_default(), quota)));
+        }
+        // A sum that cannot overflow is exact when the records leave again.
+        if let Some(size) = size.map(|size| size.min(usize::MAX - self.sizes.1)) {
+            self.sizes.0.insert(slot, size);
+            self.sizes.1 += size;
+        }
+    }
+
+    #[inline(never)]
+    fn forget_sizes(&mut self, slots: &[Slot]) {
+        self.sizes.1 -= slots.iter().filter_map(|slot| self.sizes.0.remove(slot)).sum::<usize>();
+        self.sizes.0.shrink_if_sparse();
     }
 }
 
@@ -86,6 +131,7 @@ impl<I: Input, K: Key, F: Keys<I::Record, K>, U: Unit> Buffer for Records<I, K, 
     type Key = K;
     type Work = U::Of<I::Record>;
     type InputError = I::Error;
+    const RECORD_SIZE: usize = size_of::<I::Record>();
 
     #[inline(always)]
     fn poll_read(
@@ -112,6 +158,9 @@ impl<I: Input, K: Key, F: Keys<I::Record, K>, U: Unit> Buffer for Records<I, K, 
                 self.is_shared.as_mut().is_some_and(|is_shared| is_shared(&record, &key));
             arrivals.keys.push(HashedKey { access: Access::shared_if(is_shared), ..set.hash(key) });
         });
+        if self.measures.is_some() {
+            self.measure(&record, arrivals);
+        }
         let slot = self.kept.insert(Kept { record, waiter: None });
         arrivals.records.push((slot, arrivals.keys.len() as u32));
         if let Some((tracker, position)) = origin {
@@ -135,12 +184,20 @@ impl<I: Input, K: Key, F: Keys<I::Record, K>, U: Unit> Buffer for Records<I, K, 
         self.kept.len()
     }
 
+    #[inline]
+    fn bytes(&self) -> usize {
+        self.sizes.1
+    }
+
     #[inline(always)]
     fn take(
         &mut self,
         slots: &mut [Slot],
         _: Option<&mut [HoldId]>,
     ) -> Result<Self::Work, (Vec<Self::Work>, Cause)> {
+        if self.measures.is_some() {
+            self.forget_sizes(slots);
+        }
         Ok(U::gather(slots, |slot| self.kept.remove(slot).record))
     }
 

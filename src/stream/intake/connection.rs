@@ -9,6 +9,7 @@ use crate::set::{EVENTS, Listener, LockSet, Operator, TableAccess};
 use crate::table::{ClientId, MeterId, Terms};
 
 const DEFAULT_MAX_WAITING: usize = 1 << 16;
+pub(crate) const DEFAULT_MAX_BYTES: usize = 256 << 20;
 const DEFAULT_MAX_HELD: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -17,6 +18,7 @@ pub(super) enum Phase {
     Open,
     /// Seen from outside only if the user's code panicked there, and left records without an answer.
     AtTable,
+    Closed,
 }
 
 pub(crate) struct Connection<K> {
@@ -31,18 +33,20 @@ pub(crate) struct Connection<K> {
     pub(super) has_events: bool,
     /// The Lock's holds at the end of the last round.
     pub(super) held: usize,
+    /// Whether the set may have another operator, as it had at the end of the last round.
+    pub(super) has_company: bool,
 }
 
 impl<K> Connection<K> {
     #[track_caller]
-    pub(super) fn new(set: &LockSet<K>) -> Self {
+    pub(super) fn new(set: &LockSet<K>, record_size: usize) -> Self {
         Self {
             set: set.clone(),
             name: Location::caller().to_string().into(),
             terms: Terms { max_held: DEFAULT_MAX_HELD, ..Terms::DEFAULT },
             status: LockStatus {
                 meter: MeterId::GUARDS,
-                max_waiting: DEFAULT_MAX_WAITING,
+                max_waiting: (DEFAULT_MAX_BYTES / record_size.max(1)).clamp(1, DEFAULT_MAX_WAITING),
                 bytes: Bytes::default(),
                 stop: None,
             },
@@ -51,11 +55,12 @@ impl<K> Connection<K> {
             phase: Phase::Unopened,
             has_events: true,
             held: 0,
+            has_company: true,
         }
     }
 
     /// A waker that makes the operator come to the table.
-    pub(super) fn waker(&self) -> Waker {
+    pub(in crate::stream) fn waker(&self) -> Waker {
         self.listener.signal.clone().into()
     }
 
@@ -71,9 +76,8 @@ impl<K> Connection<K> {
         client
     }
 
-    /// The listener outlives the signal that this drops, so no task's waker is dropped here.
     pub(super) fn close(table: &mut TableAccess<'_, K>, client: ClientId) {
-        table.state().operators.remove(&client);
+        table.remove_operator(client);
         table.close(client);
         table.set_status(client, None);
     }

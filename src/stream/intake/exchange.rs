@@ -8,8 +8,8 @@ use crate::stream::buffer::{Arrivals, Buffer, Slot};
 use crate::stream::progress::Tracker;
 use crate::stream::scheduler::jobs::{Jobs, Kinship};
 use crate::stream::scheduler::second_grant::SecondGrants;
-use crate::stream::scheduler::{Grant, Lane, Scheduler};
-use crate::table::{Claim, ClientId, Event, HoldId, Reason, Shrink, State};
+use crate::stream::scheduler::{Grant, Lane, Scheduler, WorkerId};
+use crate::table::{Claim, ClientId, Event, HoldId, Nanos, Reason, Shrink, State};
 
 /// A job whose holds have been revoked.
 pub(in crate::stream) struct Cancellation {
@@ -32,6 +32,10 @@ pub(in crate::stream) struct Exchange<K> {
     /// Records that are still in the buffer, and are to be handed back.
     pub(super) refused: VecDeque<(Slot, Reason)>,
     pub cancellations: Vec<Cancellation>,
+    /// The running holds whose lease has run out, each with its worker and the time of that.
+    pub overdue: Vec<(WorkerId, HoldId, Nanos)>,
+    /// The arrivals that have just been granted, and do not start at once.
+    pub(super) new_grants: Vec<Grant>,
     /// Room for the claims of a record with several keys.
     pub(super) claims: Vec<Claim>,
 }
@@ -48,13 +52,20 @@ impl<K: Eq> Exchange<K> {
             to_release: Vec::new(),
             refused: VecDeque::new(),
             cancellations: Vec::new(),
+            overdue: Vec::new(),
+            new_grants: Vec::new(),
             claims: Vec::new(),
         }
     }
 
-    /// Lets the second grants see the keys of what has been read, before the table takes them.
+    /// Tells the scheduler and the second grants of what has been read, before the table takes its keys.
     #[inline(always)]
-    pub(super) fn name_arrivals<B: Buffer<Key = K>>(&mut self, buffer: &mut B) {
+    pub(super) fn note_arrivals<B: Buffer<Key = K>>(&mut self, buffer: &mut B) {
+        if let Some(shaping) = &mut self.scheduler.shaping {
+            for (slot, label) in self.arrivals.labels.drain(..) {
+                shaping.labels.set(Lane::New, slot, label);
+            }
+        }
         let Some(second) = &mut self.second else { return };
         let mut start = 0;
         for (slot, end) in &mut self.arrivals.records {
@@ -70,6 +81,9 @@ impl<K: Eq> Exchange<K> {
         table.stop_listening(self.client);
         table.release_all(&self.to_release);
         self.to_release.clear();
+        if self.scheduler.shaping.is_some() {
+            self.scheduler.follow_pace(table);
+        }
         while let Some(event) = table.poll_event(self.client) {
             match event {
                 Event::Granted { tag, hold } => {
@@ -79,6 +93,7 @@ impl<K: Eq> Exchange<K> {
                 Event::Due { tag, hold } => {
                     self.scheduler.push(Lane::Retries, Grant { slot: tag, hold })
                 }
+                Event::Overdue { tag, hold, since } => self.overdue.push((tag, hold, since)),
                 Event::Cancel { tag, hold, was } => {
                     let reason = table.cancellation(hold).unwrap_or(Reason::Forced);
                     let is_backing_off = was == State::Paused;
@@ -183,5 +198,7 @@ impl<K: Eq> Exchange<K> {
         self.cancellations.shrink_if_sparse();
         self.arrivals.records.shrink_if_sparse();
         self.arrivals.keys.shrink_if_sparse();
+        self.arrivals.labels.shrink_if_sparse();
+        self.overdue.shrink_if_sparse();
     }
 }

@@ -5,6 +5,7 @@ use std::task::{Context, Waker};
 use std::time::Duration;
 
 use futures::future::BoxFuture;
+use tokio::time::Instant;
 
 use crate::set::{Sleep, sleep};
 
@@ -19,12 +20,23 @@ pub(in crate::stream) struct InputState<E> {
     pub error: Option<E>,
     pub was_last_an_error: bool,
     pub is_closed: bool,
+    /// Set by an operator whose outputs are not being taken. Nothing is read meanwhile.
+    pub is_held_up: bool,
+    /// When the grace of a drain that has begun ends, if that is within the clock's range.
+    pub deadline: Option<Instant>,
     pub drain: Option<Box<Drain>>,
 }
 
 impl<E> InputState<E> {
     pub fn new() -> Self {
-        Self { error: None, was_last_an_error: false, is_closed: false, drain: None }
+        Self {
+            error: None,
+            was_last_an_error: false,
+            is_closed: false,
+            is_held_up: false,
+            deadline: None,
+            drain: None,
+        }
     }
 
     #[inline(always)]
@@ -40,6 +52,7 @@ impl<E> InputState<E> {
         if let Drain::Armed(signal, grace) = drain
             && pin!(tokio::task::unconstrained(signal)).poll(cx).is_ready()
         {
+            self.deadline = Instant::now().checked_add(*grace);
             *drain = Drain::Finishing(sleep(*grace));
             self.is_closed = true;
         }

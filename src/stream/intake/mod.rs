@@ -8,26 +8,29 @@ mod budget;
 mod connection;
 mod exchange;
 mod input;
+mod read;
 mod requests;
+mod stages;
 mod take;
 
 use std::collections::VecDeque;
 use std::ops::{Deref, DerefMut};
-use std::task::{Context, Poll};
+use std::task::Context;
 
 pub(super) use budget::Budget;
+pub(crate) use connection::DEFAULT_MAX_BYTES;
 use connection::{Connection, Phase};
 pub(super) use exchange::Cancellation;
 use exchange::Exchange;
 pub(super) use input::Drain;
 use input::InputState;
 use requests::Rules;
+use stages::Stage;
 pub(super) use take::Belongings;
 
 use super::buffer::{Buffer, Returned, Slot};
 use super::error::Error;
 use super::progress::{Partition, Tracker};
-use super::scheduler::Load;
 use super::scheduler::second_grant::{Granter, SecondGrants};
 use crate::set::LockSet;
 use crate::table::{Reason, State};
@@ -43,6 +46,7 @@ pub(crate) struct Intake<B: Buffer> {
     pub(super) exchange: Exchange<B::Key>,
     pub(super) input: InputState<B::InputError>,
     pub(super) budget: Budget,
+    stage: Stage,
     /// Work that has left the buffer, and is to be handed back.
     returned: VecDeque<Returned<B::Work>>,
 }
@@ -52,10 +56,11 @@ impl<B: Buffer> Intake<B> {
     pub(crate) fn new(buffer: B, set: &LockSet<B::Key>) -> Self {
         Self {
             buffer,
-            connection: Connection::new(set),
+            connection: Connection::new(set, B::RECORD_SIZE),
             exchange: Exchange::new(),
             input: InputState::new(),
             budget: Budget::new(),
+            stage: Stage::default(),
             returned: VecDeque::new(),
         }
     }
@@ -97,15 +102,24 @@ impl<B: Buffer> Intake<B> {
             exchange,
             input,
             budget,
+            stage: Stage::default(),
             returned: VecDeque::new(),
         }
     }
 
     /// Connects to the set, at the first poll. Holds are started in `state`, and `is_revocable`
-    /// says whether the operator can hand back a record that loses its hold.
+    /// says whether the operator can hand back a record that loses its hold. If it has a lease,
+    /// `extends_leases` says whether the operator decides when that ends.
     #[inline(always)]
-    pub(super) fn ensure_open(&mut self, state: State, is_revocable: bool) {
+    pub(super) fn ensure_open(
+        &mut self,
+        state: State,
+        is_revocable: bool,
+        extends_leases: impl FnOnce() -> bool,
+    ) {
         if self.connection.phase != Phase::Open {
+            let terms = &mut self.connection.terms;
+            terms.can_extend_leases = terms.lease.is_some() && extends_leases();
             self.open(state, is_revocable);
         }
     }
@@ -127,9 +141,14 @@ impl<B: Buffer> Intake<B> {
         };
         exchange.jobs.state = state;
         // A section's time in its lane is not its fault, so its lease starts with the attempt.
-        connection.terms.lease_starts_at_grant = !runs_sections;
+        connection.terms.lease_starts_at_grant = !runs_sections && !exchange.scheduler.has_groups();
         connection.terms.is_revocable = is_revocable;
         exchange.client = connection.open(runs_sections);
+    }
+
+    /// Whether it can still be polled, after a panic.
+    pub(super) fn is_sound(&self) -> bool {
+        self.connection.phase != Phase::AtTable
     }
 
     /// Makes a round if there is anything to do, or if it `must`, and says whether it did. Without
@@ -156,7 +175,7 @@ impl<B: Buffer> Intake<B> {
             if connection.refuses_when_full { connection.room_to_wait() } else { usize::MAX };
 
         connection.phase = Phase::AtTable;
-        exchange.name_arrivals(buffer);
+        exchange.note_arrivals(buffer);
         let mut table = connection.set.table();
         exchange.catch_up(&mut table);
         if may_start {
@@ -164,50 +183,17 @@ impl<B: Buffer> Intake<B> {
         }
         connection.has_events = table.listen(exchange.client);
         connection.held = table.held_and_waiting(exchange.client).0;
+        connection.has_company = table.state().operators.len() > 1;
+        let now = table.now();
         table.unlock();
         connection.phase = Phase::Open;
+        if exchange.scheduler.shaping.is_some() {
+            exchange.scheduler.set_pace_timer(now, &connection.waker());
+        }
         if let Some(second) = &mut exchange.second {
             second.ask(&connection.set, connection.terms.owner.as_ref());
         }
         true
-    }
-
-    /// Reads what the scheduler wants and the limits allow, and returns how many items that was.
-    #[inline(always)]
-    fn read(&mut self, cx: &mut Context<'_>) -> usize {
-        let Self { buffer, connection, exchange, input, .. } = self;
-        let arrivals = &mut exchange.arrivals;
-        arrivals.drop_stray_keys();
-        let mut items = arrivals.records.len();
-        let load = Load {
-            buffered: buffer.records(),
-            has_finished_sections: !exchange.to_release.is_empty(),
-            has_events: connection.has_events,
-            at_store: exchange.second.as_ref().map_or(0, |second| second.pending()),
-        };
-        let wanted = (exchange.scheduler.items_to_read(&load, B::IS_BATCHED))
-            .min(if input.is_open() { connection.room_to_read(load.buffered) } else { 0 })
-            .min(exchange.tracker.as_ref().map_or(usize::MAX, |tracker| tracker.room()));
-        while items < wanted {
-            let tracker = exchange.tracker.as_deref_mut();
-            match buffer.poll_read(cx, &connection.set, arrivals, tracker) {
-                Poll::Ready(Some(Ok(()))) => (items, input.was_last_an_error) = (items + 1, false),
-                Poll::Ready(Some(Err(error))) => {
-                    (input.error, input.was_last_an_error) = (Some(error), true);
-                    break;
-                }
-                Poll::Ready(None) => {
-                    input.is_closed = true;
-                    // An input that ends on an error may have ended in the middle of a position.
-                    let tracker = exchange.tracker.as_ref().filter(|_| !input.was_last_an_error);
-                    tracker.iter().flat_map(|it| &it.checkpoint).for_each(|it| it.end_input());
-                    break;
-                }
-                Poll::Pending => break,
-            }
-        }
-        self.budget.spend(if B::IS_BATCHED { arrivals.records.len() / 8 } else { items });
-        items
     }
 
     /// Returns true, once, when the deadline of a drain has passed. All that is in the buffer is
@@ -245,7 +231,7 @@ impl<B: Buffer> Intake<B> {
     ) {
         let Self { buffer, connection, exchange, .. } = self;
         exchange.arrivals.drop_stray_keys();
-        exchange.name_arrivals(buffer);
+        exchange.note_arrivals(buffer);
         let mut table = connection.set.table();
         exchange.request_arrivals(
             &mut table,
@@ -295,9 +281,23 @@ impl<B: Buffer> Intake<B> {
         }
         is_asleep
     }
+
+    /// Leaves the table. The records inside count as cancelled.
+    pub(super) fn close(&mut self) {
+        let Self { buffer, connection, exchange, .. } = self;
+        if let Phase::Open | Phase::AtTable =
+            std::mem::replace(&mut connection.phase, Phase::Closed)
+        {
+            let mut table = connection.set.table();
+            exchange.evict(&mut table, buffer, None, |_, _| true);
+            exchange.scheduler.forget_pace(&mut table);
+            table.cancel_all(&exchange.jobs.holds[exchange.jobs.taken..]);
+            Connection::close(&mut table, exchange.client);
+        }
+    }
 }
 
-/// An intake that leaves the table when it is dropped. The records inside count as cancelled.
+/// An intake that is [closed](Intake::close) when it is dropped.
 pub(crate) struct ClosedOnDrop<B: Buffer>(Option<Intake<B>>);
 
 impl<B: Buffer> ClosedOnDrop<B> {
@@ -328,12 +328,6 @@ impl<B: Buffer> DerefMut for ClosedOnDrop<B> {
 
 impl<B: Buffer> Drop for ClosedOnDrop<B> {
     fn drop(&mut self) {
-        let Some(Intake { buffer, connection, exchange, .. }) = &mut self.0 else { return };
-        if connection.phase != Phase::Unopened {
-            let mut table = connection.set.table();
-            exchange.evict(&mut table, buffer, None, |_, _| true);
-            table.cancel_all(&exchange.jobs.holds[exchange.jobs.taken..]);
-            Connection::close(&mut table, exchange.client);
-        }
+        self.0.iter_mut().for_each(Intake::close);
     }
 }

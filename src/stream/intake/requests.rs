@@ -15,6 +15,14 @@ pub(super) struct Rules {
     pub room: usize,
 }
 
+impl Rules {
+    /// Only [`admit`](Exchange::admit) looks for keys that are held back.
+    #[inline(always)]
+    fn at<K>(self, table: &mut TableAccess<'_, K>) -> Self {
+        Self { starts_at_once: self.starts_at_once && !table.is_any_key_held_back(), ..self }
+    }
+}
+
 impl<K: Eq> Exchange<K> {
     /// Returns how many of the arrivals were granted.
     #[inline(always)]
@@ -29,7 +37,10 @@ impl<K: Eq> Exchange<K> {
         let granted = if let [(slot, 1)] = self.arrivals.records[..]
             && let Some(key) = self.arrivals.keys.pop()
         {
-            self.request_one(table, buffer, slot, key, rules).into()
+            let rules = rules.at(table);
+            let is_granted = self.request_one(table, buffer, slot, key, rules);
+            self.admit_new(table);
+            is_granted.into()
         } else {
             self.request_in_stretches(table, buffer, rules)
         };
@@ -57,7 +68,9 @@ impl<K: Eq> Exchange<K> {
             if start > 0 {
                 table.take_break();
             }
+            let rules = rules.at(table);
             granted += self.request_each(table, buffer, records, &mut keys, start, rules);
+            self.admit_new(table);
             start = records[records.len() - 1].1;
         }
         drop(keys);
@@ -138,13 +151,26 @@ impl<K: Eq> Exchange<K> {
         } else {
             let slot = buffer.keep(slot);
             let hold = table.grant_now(self.client, claims, State::Granted, slot);
-            self.admit(table, Lane::New, Grant { slot, hold });
+            self.new_grants.push(Grant { slot, hold });
         }
     }
 
-    /// Sends a grant to its lane, by way of its second grant if it needs one.
     #[inline(always)]
-    pub(super) fn admit(&mut self, table: &mut Table<K>, lane: Lane, grant: Grant) {
+    fn admit_new(&mut self, table: &mut TableAccess<'_, K>) {
+        for index in 0..self.new_grants.len() {
+            self.admit(table, Lane::New, self.new_grants[index]);
+        }
+        self.new_grants.clear();
+    }
+
+    /// Sends a grant to its lane, by way of its second grant if it needs one, unless one of its keys
+    /// is held back.
+    #[inline(always)]
+    pub(super) fn admit(&mut self, table: &mut TableAccess<'_, K>, lane: Lane, grant: Grant) {
+        if let Some(reason) = table.check_held_back(grant.hold) {
+            table.release(grant.hold);
+            return self.refused.push_back((grant.slot, reason));
+        }
         match &mut self.second {
             None => self.scheduler.push(lane, grant),
             Some(second) => second.defer(table, lane, grant),

@@ -5,8 +5,8 @@ use crate::set::LockSet;
 use crate::stream::buffer::{Buffer, Returned, Slot};
 use crate::stream::error::{Cause, Outage};
 use crate::stream::progress::Origins;
-use crate::stream::scheduler::WorkerId;
 use crate::stream::scheduler::jobs::Kinship;
+use crate::stream::scheduler::{Lane, WorkerId};
 use crate::table::HoldId;
 
 /// What comes with a job's work.
@@ -23,8 +23,9 @@ impl<B: Buffer> Intake<B> {
     /// cannot be made into one piece of work they are handed back instead, and the worker is freed.
     #[inline(always)]
     pub(in crate::stream) fn take_work(&mut self, worker: WorkerId, end: u32) -> Option<B::Work> {
-        let Exchange { jobs, tracker, .. } = &mut self.exchange;
+        let Exchange { jobs, tracker, scheduler, .. } = &mut self.exchange;
         let records = jobs.taken..end as usize;
+        scheduler.forget(Lane::New, &jobs.slots[records.clone()]);
         // Records of different keys can go in any order.
         let may_reorder = B::IS_BATCHED
             && jobs.chunk_limit == 1
@@ -59,7 +60,7 @@ impl<B: Buffer> Intake<B> {
         let records = std::mem::replace(&mut jobs.taken, end as usize)..end as usize;
         let slots = jobs.slots[records.clone()].to_vec();
         to_release.extend_from_slice(&jobs.holds[records]);
-        scheduler.workers.give_back(worker);
+        scheduler.give_back(worker);
         second.iter_mut().for_each(|second| drop(second.take(&slots)));
         self.return_pieces(&slots, pieces, cause);
     }
@@ -98,6 +99,7 @@ impl<B: Buffer> Intake<B> {
             exchange.refused.pop_front();
         }
         exchange.second.iter_mut().for_each(|second| drop(second.take(&slots)));
+        exchange.scheduler.forget(Lane::New, &slots);
         let cause = Cause::Lock(reason);
         match self.buffer.take(&mut slots, None) {
             Ok(work) => self.return_work(&slots, work, cause),

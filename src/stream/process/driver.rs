@@ -7,16 +7,16 @@ use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::task::{Context, Poll};
 
-use super::failure::{BackingOff, Failures, Running};
+use super::failure::{Failure, Failures, Running, Unfinished};
 use crate::stream::buffer::Buffer;
 use crate::stream::intake::ClosedOnDrop;
 use crate::stream::mode::{Keep, Mode};
-use crate::stream::permit::{Permit, Spares};
-use crate::stream::progress::Outputs;
-use crate::stream::runner::{Outcome, Panic, Runner, Section, Stopped};
+use crate::stream::permit::{Permit, Spares, Stop};
+use crate::stream::progress::{Origins, Outputs};
+use crate::stream::runner::{Ending, Outcome, Panic, Runner, Section, Stopped};
 use crate::stream::scheduler::jobs::Job;
-use crate::stream::scheduler::{Attempts, Grant, WorkerId, Workers};
-use crate::table::State;
+use crate::stream::scheduler::{Grant, Lane, WorkerId, Workers};
+use crate::table::{Reason, State};
 
 pub(super) type ItemOf<B, S, M> = <M as Mode>::Item<
     <S as Section<<B as Buffer>::Work>>::Output,
@@ -25,16 +25,20 @@ pub(super) type ItemOf<B, S, M> = <M as Mode>::Item<
     <S as Section<<B as Buffer>::Work>>::Error,
 >;
 
+type Output<B, S, M> = (ItemOf<B, S, M>, Origins);
+
 pub(super) struct Driver<B: Buffer, S: Section<B::Work>, M: Keep<B::Work>, R> {
     /// First, so that sections are dropped before the input is.
     pub runner: R,
     pub failures: Failures<B, S::Error, M::Kept>,
     pub intake: ClosedOnDrop<B>,
-    section: S,
+    pub section: S,
     pub spares: Spares<B::Key>,
     pub outputs: Outputs<ItemOf<B, S, M>>,
     /// Nothing starts until each has gone on to the caller.
     pub panics: VecDeque<Panic>,
+    /// False from when a panic has gone on until the caller has seen it, if that is on another task.
+    pub may_start: bool,
 }
 
 impl<B, S, M, R> Driver<B, S, M, R>
@@ -47,11 +51,33 @@ where
     pub fn new(mut intake: ClosedOnDrop<B>, concurrency: usize, section: S, runner: R) -> Self {
         intake.exchange.scheduler.workers = Workers::new(concurrency);
         let (failures, outputs, panics) = (Failures::new(), Outputs::new(), VecDeque::new());
-        Self { runner, failures, intake, section, spares: Spares::new(), outputs, panics }
+        Self {
+            runner,
+            failures,
+            intake,
+            section,
+            spares: Spares::new(),
+            outputs,
+            panics,
+            may_start: true,
+        }
     }
 
+    /// The same driver, which has not been polled, with another section or runner.
+    #[track_caller]
+    pub fn rebuild<T, Q>(mut self, section: impl FnOnce(S) -> T, runner: Q) -> Driver<B, T, M, Q>
+    where
+        T: Section<B::Work, Output = S::Output, Error = S::Error>,
+    {
+        self.intake.configure();
+        let Self { failures, intake, spares, outputs, panics, may_start, .. } = self;
+        let section = section(self.section);
+        Driver { runner, failures, intake, section, spares, outputs, panics, may_start }
+    }
+
+    /// The next item, with the origins to [finish](Origins::finish) when it is yielded.
     #[inline(always)]
-    pub fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<ItemOf<B, S, M>>> {
+    pub fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Output<B, S, M>>> {
         // Behind a slow consumer, a lease or a deadline must not wait for every output to be taken.
         if M::CANCELS
             && self.outputs.has_published()
@@ -61,8 +87,19 @@ where
         }
         match self.outputs.next() {
             Some(item) => Poll::Ready(Some(item)),
-            None => self.guarded(cx, Self::run),
+            None => self.guarded(cx, Self::run_as_a_stage),
         }
+    }
+
+    /// Works on the records that have been read, without reading more or giving an item.
+    pub fn keep_going(&mut self, cx: &mut Context<'_>) {
+        self.intake.input.is_held_up = true;
+        self.intake.connection.listener.stay_awake();
+        while !self.intake.must_yield(cx)
+            && (self.guarded(cx, |driver, cx| driver.round(cx, true)) || !self.intake.sleep(cx))
+        {
+        }
+        self.intake.input.is_held_up = false;
     }
 
     /// Does `work`. If a section panics, it frees that section's keys before the panic goes on.
@@ -89,16 +126,27 @@ where
         }
     }
 
-    fn run(&mut self, cx: &mut Context<'_>) -> Poll<Option<ItemOf<B, S, M>>> {
-        self.intake.ensure_open(State::Running, M::CANCELS);
+    fn run_as_a_stage(&mut self, cx: &mut Context<'_>) -> Poll<Option<Output<B, S, M>>> {
+        let is_a_stage = self.intake.enter_stage();
+        let polled = self.run(cx);
+        if is_a_stage {
+            self.intake.leave_stage(self.outputs.len(), cx.waker());
+        }
+        polled
+    }
+
+    #[inline(always)]
+    fn run(&mut self, cx: &mut Context<'_>) -> Poll<Option<Output<B, S, M>>> {
+        self.intake.ensure_open(State::Running, M::CANCELS, || self.runner.measure_lag());
+        let fail = |error| (M::item(Err(error)), Origins::default());
         self.intake.connection.listener.stay_awake();
         while !self.intake.must_yield(cx) {
-            let has_progressed = self.round(cx, true);
+            let has_progressed = self.round(cx, self.may_start);
             if let Some(item) = self.outputs.next() {
                 return Poll::Ready(Some(item));
             }
             if let Some(outage) = self.intake.take_outage() {
-                return Poll::Ready(Some(M::item(Err(outage.into_error()))));
+                return Poll::Ready(Some(fail(outage.into_error())));
             }
             if has_progressed {
                 continue;
@@ -107,7 +155,7 @@ where
                 && self.failures.backing_off.is_empty()
                 && let Some(last) = self.intake.end_of_run()
             {
-                return Poll::Ready(last.map(|error| M::item(Err(error))));
+                return Poll::Ready(last.map(fail));
             }
             if self.intake.sleep(cx) {
                 break;
@@ -126,8 +174,8 @@ where
         while let Some(stopped) = self.runner.next_stopped(&mut self.intake.budget) {
             self.conclude(stopped);
         }
-        if M::CANCELS && self.intake.poll_drain() {
-            self.end_drain();
+        if M::CANCELS {
+            self.follow_drain();
         }
         if let Some(tracker) = &mut self.intake.exchange.tracker {
             tracker.window_end = self.outputs.window_end();
@@ -145,9 +193,14 @@ where
     #[inline(always)]
     fn end_round(&mut self, cx: &mut Context<'_>) {
         if M::CANCELS {
+            self.extend_leases();
             self.cancel_revoked();
         }
         self.start_jobs();
+        if S::HANDLES_FAILURES {
+            self.start_handlers();
+        }
+        self.runner.flush();
         self.intake.end_round();
         if M::HANDS_BACK {
             self.hand_back_returned();
@@ -161,7 +214,9 @@ where
     fn pass_panic_on(&mut self, cx: &mut Context<'_>) {
         self.intake.round(cx, false, false);
         self.cancel_revoked();
-        self.panics.pop_front().into_iter().for_each(|panic| resume_unwind(panic));
+        if let Some(panic) = self.panics.pop_front() {
+            resume_unwind(panic);
+        }
     }
 
     #[inline(always)]
@@ -171,7 +226,7 @@ where
                 Job::First { worker, end } => {
                     let Some(work) = self.intake.take_work(worker, end) else { continue };
                     let permit = self.spares.permit(self.intake.take_belongings(end));
-                    self.attempt(worker, work, permit, None);
+                    self.attempt(worker, Unfinished { work, permit, attempts: Default::default() });
                 }
                 Job::Retry { worker, grant } => self.retry(worker, grant),
             }
@@ -180,35 +235,32 @@ where
 
     #[inline(never)]
     fn retry(&mut self, worker: WorkerId, due: Grant) {
-        let Some(BackingOff { work, permit, attempts }) = self.failures.take_due(due) else {
-            return self.intake.exchange.scheduler.workers.give_back(worker);
-        };
-        match permit.resume(worker) {
-            Ok(()) => self.attempt(worker, work, permit, Some(attempts)),
-            Err(why) => self.skip_attempt(worker, work, permit, why),
+        let scheduler = &mut self.intake.exchange.scheduler;
+        let Some(job) = self.failures.take_due(due) else { return scheduler.give_back(worker) };
+        scheduler.forget(Lane::Retries, &[due.slot]);
+        if let Some(shaping) = &mut scheduler.shaping {
+            shaping.note_retry(job.permit.set(), job.permit.holds(), worker);
+        }
+        match job.permit.resume(worker) {
+            Ok(()) => self.attempt(worker, job),
+            Err(why) => self.stop_on(worker, job, why),
         }
     }
 
     /// Every attempt starts here.
     #[inline(always)]
-    fn attempt(
-        &mut self,
-        worker: WorkerId,
-        work: B::Work,
-        permit: Permit<B::Key>,
-        attempts: Option<Box<Attempts>>,
-    ) {
+    fn attempt(&mut self, worker: WorkerId, job: Unfinished<B::Key, B::Work>) {
         if M::CANCELS
-            && let Err(why) = permit.check()
+            && let Err(why) = job.permit.check()
         {
-            return self.skip_attempt(worker, work, permit, why);
+            return self.stop_on(worker, job, why);
         }
-        let number = attempts.as_ref().map_or(1, |attempts| attempts.failed.saturating_add(1));
+        let Unfinished { work, permit, mut attempts } = job;
+        attempts.begun = attempts.begun.saturating_add(1);
+        let number = attempts.begun;
         let stopped = self.runner.start(worker, permit, |permit| {
             if M::CANCELS {
-                let partition = permit.origins.partition().cloned();
-                self.failures
-                    .note_running(worker, Running { kept: M::keep(&work), attempts, partition });
+                self.failures.note_running(worker, Running::new(M::keep(&work), attempts, permit));
             }
             self.section.start(work, || permit.attempt(number))
         });
@@ -221,24 +273,28 @@ where
     #[inline(always)]
     pub fn conclude(&mut self, stopped: Stopped<B::Key, <S::Future as Future>::Output>) {
         let Stopped { worker, permit, outcome } = stopped;
-        let exchange = &mut self.intake.exchange;
-        exchange.scheduler.workers.give_back(worker);
         let running = if M::CANCELS { self.failures.take_running(worker) } else { None };
-        let had_started = "a section that fails or is cancelled has a copy of its work";
+        let is_a_handler = running.as_ref().is_some_and(|running| running.is_a_handler);
+        let job = |permit: Permit<B::Key>| {
+            let Running { kept, attempts, .. } = running.expect("a job that can fail is kept");
+            Unfinished { work: M::original(kept), permit, attempts }
+        };
         match outcome {
-            Outcome::Finished(output) => match S::outcome(output) {
-                Ok(output) => {
-                    self.outputs.push(
-                        M::item(Ok(output)),
-                        self.spares.finish(permit, &mut exchange.to_release),
-                    );
+            Outcome::Finished(output) => match S::ending(output) {
+                Ending::Ok(output) => {
+                    let exchange = &mut self.intake.exchange;
+                    exchange.scheduler.give_back(worker);
+                    let origins = self.spares.finish(permit, &mut exchange.to_release);
+                    self.outputs.push(M::item(Ok(output)), origins);
                 }
-                Err(error) => self.fail(running.expect(had_started), permit, error),
+                Ending::Err(error) => self.fail(worker, job(permit), Failure::Error(error)),
+                Ending::Handled(answer) => self.follow_handler(worker, job(permit), answer),
             },
-            Outcome::Cancelled(why) => {
-                self.stop(M::original(running.expect(had_started).kept), permit, why);
+            Outcome::Cancelled(Stop::Lock(Reason::LeaseEnded)) if !is_a_handler => {
+                self.fail(worker, job(permit), Failure::LeaseEnded);
             }
-            Outcome::Panicked(panic) => self.give_up(permit, panic),
+            Outcome::Cancelled(why) => self.stop_on(worker, job(permit), why),
+            Outcome::Panicked(panic) => self.give_up(worker, permit, panic),
         }
     }
 }

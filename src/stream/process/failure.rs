@@ -1,44 +1,83 @@
-//! What `process` does with a job that fails, is revoked, or is still there at a drain's deadline.
+//! What `process` does with a job whose attempt has failed: it backs off, goes to the handler, or
+//! is handed back.
 
+use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use super::driver::Driver;
 use crate::metrics::nanos;
 use crate::stream::buffer::{Buffer, Returned};
-use crate::stream::error::{Cause, Error, HandedBack};
-use crate::stream::intake::Cancellation;
+use crate::stream::error::{Error, HandedBack};
 use crate::stream::mode::Keep;
 use crate::stream::permit::{Permit, Stop};
 use crate::stream::progress::Partition;
-use crate::stream::runner::{Panic, Runner, Section};
+use crate::stream::runner::{AfterFailure, Panic, Runner, Section};
 use crate::stream::scheduler::{Attempts, Grant, Policy, WorkerId};
 use crate::table::{Pool, Reason};
+
+/// A job that is not running.
+pub(super) struct Unfinished<K, W> {
+    pub work: W,
+    pub permit: Permit<K>,
+    pub attempts: Attempts,
+}
 
 /// What is kept of a job while its section runs, in case that does not finish.
 pub(super) struct Running<T> {
     pub kept: T,
-    pub attempts: Option<Box<Attempts>>,
+    pub attempts: Attempts,
     pub partition: Option<Partition>,
+    pub is_a_handler: bool,
+}
+
+impl<T> Running<T> {
+    #[inline(always)]
+    pub fn new<K>(kept: T, attempts: Attempts, permit: &Permit<K>) -> Self {
+        Self { kept, attempts, partition: permit.origins.partition().cloned(), is_a_handler: false }
+    }
 }
 
 pub(super) struct BackingOff<K, W> {
-    pub work: W,
-    pub permit: Permit<K>,
-    pub attempts: Box<Attempts>,
+    pub job: Unfinished<K, W>,
+    /// `None` if that is beyond the clock's range.
+    pub until: Option<Instant>,
 }
+
+pub(super) enum Failure<E> {
+    Error(E),
+    LeaseEnded,
+}
+
+impl<E> Failure<E> {
+    fn into_error<W, I>(self, record: HandedBack<W>) -> Error<W, I, E> {
+        match self {
+            Self::Error(error) => Error::Section { error, record },
+            Self::LeaseEnded => Error::Lock { reason: Reason::LeaseEnded, record },
+        }
+    }
+}
+
+/// A job that keeps its worker for the handler of its failure.
+type Unhandled<K, W, E> = (WorkerId, Unfinished<K, W>, Failure<E>);
 
 pub(super) struct Failures<B: Buffer, E, T> {
     pub policy: Option<Policy<E>>,
     /// By worker.
-    running: Vec<Option<Running<T>>>,
+    pub running: Vec<Option<Running<T>>>,
     pub backing_off: Pool<BackingOff<B::Key, B::Work>>,
-    /// After a drain's deadline, what is left. It comes out when the last section has stopped.
-    drained: Option<Vec<Returned<B::Work>>>,
+    unhandled: VecDeque<Unhandled<B::Key, B::Work, E>>,
+    /// After a drain's deadline, what is left, with the attempts that began at it. It comes out when
+    /// the last section has stopped.
+    pub drained: Option<Vec<(Returned<B::Work>, u32)>>,
 }
 
 impl<B: Buffer, E, T> Failures<B, E, T> {
     pub fn new() -> Self {
-        Self { policy: None, running: Vec::new(), backing_off: Pool::default(), drained: None }
+        let (policy, running, backing_off, unhandled, drained) = Default::default();
+        Self { policy, running, backing_off, unhandled, drained }
     }
 
     #[inline(always)]
@@ -55,9 +94,9 @@ impl<B: Buffer, E, T> Failures<B, E, T> {
     }
 
     /// The job whose back-off is over, unless it has been cancelled since.
-    pub fn take_due(&mut self, due: Grant) -> Option<BackingOff<B::Key, B::Work>> {
-        let is_meant = self.backing_off.get(due.slot)?.permit.first_hold() == due.hold;
-        is_meant.then(|| self.backing_off.remove(due.slot))
+    pub fn take_due(&mut self, due: Grant) -> Option<Unfinished<B::Key, B::Work>> {
+        let is_meant = self.backing_off.get(due.slot)?.job.permit.holds()[0] == due.hold;
+        is_meant.then(|| self.backing_off.remove(due.slot).job)
     }
 }
 
@@ -68,168 +107,118 @@ where
     M: Keep<B::Work>,
     R: Runner<B::Key, S::Future>,
 {
-    /// Has a job back off, or hands it back if it has failed for good.
     #[cold]
     pub(super) fn fail(
         &mut self,
-        running: Running<M::Kept>,
-        permit: Permit<B::Key>,
-        error: S::Error,
+        worker: WorkerId,
+        mut job: Unfinished<B::Key, B::Work>,
+        failure: Failure<S::Error>,
     ) {
-        let (work, failures) = (M::original(running.kept), &mut self.failures);
-        let decide = || failures.policy.as_mut()?.next_attempt(&error, running.attempts);
-        let (delay, attempts) = match catch_unwind(AssertUnwindSafe(decide)) {
-            Ok(Some(retry)) => retry,
-            Ok(None) => {
-                return self.hand_back(work, permit, |record| Error::Section { error, record });
+        let error = if let Failure::Error(error) = &failure { Some(error) } else { None };
+        let decide = || self.failures.policy.as_mut()?.back_off(error, &mut job.attempts);
+        match catch_unwind(AssertUnwindSafe(decide)) {
+            Ok(Some(delay)) => self.back_off(worker, job, delay),
+            Ok(None) if S::HANDLES_FAILURES => {
+                self.failures.unhandled.push_back((worker, job, failure))
             }
-            Err(panic) => return self.give_up(permit, panic),
-        };
-        if failures.drained.is_some() {
-            return self.stop(work, permit, Stop::Lock(Reason::Drained));
-        }
-        match permit.pause(failures.backing_off.next_id(), nanos(delay)) {
-            Ok(()) => _ = failures.backing_off.insert(BackingOff { work, permit, attempts }),
-            Err(why) => self.stop(work, permit, why),
+            Ok(None) => self.hand_back_failed(worker, job, failure),
+            Err(panic) => self.give_up(worker, job.permit, panic),
         }
     }
 
-    #[cold]
-    pub(super) fn skip_attempt(
+    /// A job whose back-off would outlast a drain comes back at once.
+    fn back_off(&mut self, worker: WorkerId, job: Unfinished<B::Key, B::Work>, delay: Duration) {
+        let (tag, mut delay) = (self.failures.backing_off.next_id(), nanos(delay));
+        let scheduler = &mut self.intake.exchange.scheduler;
+        if let Some(shaping) = &mut scheduler.shaping {
+            delay = shaping.back_off(job.permit.set(), job.permit.holds(), (worker, tag), delay);
+        }
+        scheduler.give_back(worker);
+        let until = Instant::now().checked_add(Duration::from_nanos(delay));
+        if self.outlasts_drain(until) {
+            return self.stop(job, Stop::Lock(Reason::Drained));
+        }
+        match job.permit.pause(tag, delay) {
+            Ok(()) => _ = self.failures.backing_off.insert(BackingOff { job, until }),
+            Err(why) => self.stop(job, why),
+        }
+    }
+
+    /// A failure whose keys have been lost, or that comes after a drain's deadline, is not handled.
+    pub(super) fn start_handlers(&mut self) {
+        while let Some((worker, job, failure)) = self.failures.unhandled.pop_front() {
+            match job.permit.run_on() {
+                Ok(()) if self.failures.drained.is_none() => {
+                    self.start_handler(worker, job, failure)
+                }
+                Err(Stop::Revoked) => self.stop_on(worker, job, Stop::Revoked),
+                _ => self.hand_back_failed(worker, job, failure),
+            }
+        }
+    }
+
+    fn start_handler(
         &mut self,
         worker: WorkerId,
-        work: B::Work,
-        permit: Permit<B::Key>,
-        why: Stop,
+        job: Unfinished<B::Key, B::Work>,
+        failure: Failure<S::Error>,
     ) {
-        self.intake.exchange.scheduler.workers.give_back(worker);
-        self.stop(work, permit, why);
-    }
-
-    /// Ends a job that is not running, and may not run again.
-    #[cold]
-    pub(super) fn stop(&mut self, work: B::Work, mut permit: Permit<B::Key>, why: Stop) {
-        match (why, &mut self.failures.drained) {
-            (Stop::Revoked, _) => {
-                let origins = std::mem::take(&mut permit.origins);
-                drop(permit);
-                self.outputs.skip(origins);
-            }
-            (Stop::Lock(reason @ Reason::Drained), Some(drained)) => {
-                let origins = self.spares.finish(permit, &mut self.intake.exchange.to_release);
-                drained.push(Returned { work, cause: Cause::Lock(reason), origins });
-            }
-            (Stop::Lock(reason), _) => {
-                self.hand_back(work, permit, |record| Error::Lock { reason, record });
-            }
-        }
-    }
-
-    /// Lets the keys, and the ordered outputs, move past a job that a panic has ended.
-    #[cold]
-    pub(super) fn give_up(&mut self, permit: Permit<B::Key>, panic: Panic) {
-        self.outputs.skip(self.spares.finish(permit, &mut self.intake.exchange.to_release));
-        self.panics.push_back(panic);
-    }
-
-    fn hand_back(
-        &mut self,
-        work: B::Work,
-        permit: Permit<B::Key>,
-        error: impl FnOnce(HandedBack<B::Work>) -> Error<B::Work, B::InputError, S::Error>,
-    ) {
-        let (record, origins) = permit.hand_back(work);
-        self.outputs.push(M::item(Err(error(record))), origins);
-    }
-
-    /// Hands back what has no keys. The records of a revoked partition are its next owner's.
-    #[inline(always)]
-    pub(super) fn hand_back_returned(&mut self) {
-        while let Some(returned) = self.intake.next_returned() {
-            match &mut self.failures.drained {
-                Some(drained) => drained.push(returned),
-                None => self.output_returned(returned),
-            }
-        }
-        if let Some(drained) = &mut self.failures.drained
-            && self.intake.exchange.scheduler.workers.busy() == 0
-        {
-            drained.sort_by_cached_key(|returned| returned.origins.first_sequence());
-            std::mem::take(drained).into_iter().for_each(|returned| self.output_returned(returned));
-        }
-    }
-
-    fn output_returned(&mut self, Returned { work, cause, mut origins }: Returned<B::Work>) {
-        if origins.is_revoked() {
-            return self.outputs.skip(origins);
-        }
-        let record = HandedBack::new(work).with_positions(&mut origins);
-        self.outputs.push(M::item(Err(Error::new(cause, record))), origins);
-    }
-
-    /// Stops the jobs whose lease has ended, or whose key is wanted by force.
-    #[inline(always)]
-    pub(super) fn cancel_revoked(&mut self) {
-        if self.intake.exchange.cancellations.is_empty() {
-            return;
-        }
-        for cancellation in std::mem::take(&mut self.intake.exchange.cancellations) {
-            match cancellation {
-                Cancellation { tag, is_backing_off: false, reason } => {
-                    self.cancel(tag, Stop::Lock(reason))
-                }
-                Cancellation { tag, reason, .. } => self.end_back_off(tag, Stop::Lock(reason)),
-            }
-        }
-    }
-
-    /// Stops the jobs of partitions that have been revoked. Those that are running go on until
-    /// their partition is cancelled.
-    #[inline(always)]
-    pub(super) fn follow_revocations(&mut self) {
-        if self.intake.poll_revocations() {
-            let is_cancelled =
-                |partition: Option<&Partition>| partition.is_some_and(Partition::is_cancelled);
-            self.stop_jobs(Stop::Revoked, |permit| permit.origins.is_revoked(), is_cancelled);
-        }
-    }
-
-    /// Stops every job, since a drain's deadline has passed.
-    #[cold]
-    pub(super) fn end_drain(&mut self) {
-        self.failures.drained = Some(Vec::new());
-        self.stop_jobs(Stop::Lock(Reason::Drained), |_| true, |_| true);
-    }
-
-    #[cold]
-    fn stop_jobs(
-        &mut self,
-        why: Stop,
-        backing_off: impl Fn(&Permit<B::Key>) -> bool,
-        running: impl Fn(Option<&Partition>) -> bool,
-    ) {
-        let picked = self.failures.backing_off.iter().filter(|(_, job)| backing_off(&job.permit));
-        for tag in picked.map(|(tag, _)| tag).collect::<Vec<_>>() {
-            self.end_back_off(tag, why);
-        }
-        for worker in 0..self.failures.running.len() {
-            let job = self.failures.running[worker].as_ref();
-            if job.is_some_and(|job| running(job.partition.as_ref())) {
-                self.cancel(worker as WorkerId, why);
-            }
-        }
-    }
-
-    fn cancel(&mut self, worker: WorkerId, why: Stop) {
-        if let Some(stopped) = self.runner.cancel(worker, why) {
+        let Unfinished { work, permit, attempts } = job;
+        let stopped = self.runner.start(worker, permit, |permit| {
+            let (kept, begun) = (M::keep(&work), attempts.begun);
+            let running = Running { is_a_handler: true, ..Running::new(kept, attempts, permit) };
+            self.failures.note_running(worker, running);
+            self.section.handle(failure.into_error(HandedBack::new(work).with_attempts(begun)))
+        });
+        if let Some(stopped) = stopped {
             self.conclude(stopped);
         }
     }
 
-    fn end_back_off(&mut self, tag: u32, why: Stop) {
-        if self.failures.backing_off.get(tag).is_some() {
-            let BackingOff { work, permit, .. } = self.failures.backing_off.remove(tag);
-            self.stop(work, permit, why);
+    #[cold]
+    pub(super) fn follow_handler(
+        &mut self,
+        worker: WorkerId,
+        job: Unfinished<B::Key, B::Work>,
+        answer: AfterFailure,
+    ) {
+        match answer {
+            AfterFailure::Settled => {
+                let exchange = &mut self.intake.exchange;
+                exchange.scheduler.give_back(worker);
+                self.outputs.settle(self.spares.finish(job.permit, &mut exchange.to_release));
+            }
+            AfterFailure::TryAgain => self.back_off(worker, job, Duration::ZERO),
+            AfterFailure::HoldBack => self.stop_on(worker, job, Stop::Lock(Reason::HeldBack)),
         }
+    }
+
+    fn hand_back_failed(
+        &mut self,
+        worker: WorkerId,
+        job: Unfinished<B::Key, B::Work>,
+        failure: Failure<S::Error>,
+    ) {
+        self.intake.exchange.scheduler.give_back(worker);
+        self.hand_back(job, |record| failure.into_error(record));
+    }
+
+    /// Hands a job back with those of its keys that have not been taken by force.
+    pub(super) fn hand_back(
+        &mut self,
+        job: Unfinished<B::Key, B::Work>,
+        error: impl FnOnce(HandedBack<B::Work>) -> Error<B::Work, B::InputError, S::Error>,
+    ) {
+        let (record, origins) = job.permit.hand_back(job.work);
+        self.outputs.push(M::item(Err(error(record.with_attempts(job.attempts.begun)))), origins);
+    }
+
+    /// Lets the keys, and the ordered outputs, move past a job that a panic has ended.
+    #[cold]
+    pub(super) fn give_up(&mut self, worker: WorkerId, permit: Permit<B::Key>, panic: Panic) {
+        let exchange = &mut self.intake.exchange;
+        exchange.scheduler.give_back(worker);
+        self.outputs.skip(self.spares.finish(permit, &mut exchange.to_release));
+        self.panics.push_back(panic);
     }
 }

@@ -1,8 +1,12 @@
 //! `process`: Lock, critical section and Unlock as one operator.
 
+mod cancel;
+mod consume;
 mod driver;
 mod failure;
 mod options;
+mod spawn;
+mod spawned;
 
 use std::fmt;
 use std::pin::Pin;
@@ -10,6 +14,7 @@ use std::task::{Context, Poll};
 
 use driver::{Driver, ItemOf};
 use futures::Stream;
+pub use spawned::Spawned;
 
 use super::buffer::Buffer;
 use super::intake::{ClosedOnDrop, Intake};
@@ -52,7 +57,11 @@ impl<B: Buffer, S: Section<B::Work>, M: Keep<B::Work>> Stream for Process<B, S, 
 
     #[inline(always)]
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        self.get_mut().driver.poll_next(cx)
+        let output = std::task::ready!(self.get_mut().driver.poll_next(cx));
+        Poll::Ready(output.map(|(item, origins)| {
+            origins.finish();
+            item
+        }))
     }
 }
 

@@ -1,14 +1,16 @@
 //! The options that only `process` has.
 
+use std::convert::Infallible;
+
 use backon::BackoffBuilder;
 
 use super::Process;
 use crate::set::Key;
 use crate::stream::buffer::{Buffer, Keys, Records, Unit, Unpartitioned};
-use crate::stream::mode::Keep;
-use crate::stream::runner::{CanFail, Section};
-use crate::stream::scheduler::Policy;
-use crate::stream::{Checkpoint, Input, Retry};
+use crate::stream::mode::{Cancelling, Keep};
+use crate::stream::runner::{AfterFailure, CanFail, Inline, OnFailure, Section};
+use crate::stream::scheduler::{Groups, Policy};
+use crate::stream::{Checkpoint, Error, Input, Retry};
 
 impl<B: Buffer, S: Section<B::Work>, M: Keep<B::Work>> Process<B, S, M> {
     /// Yields outputs, and records that are handed back, in the order of the input.
@@ -46,8 +48,8 @@ impl<B: Buffer, S: Section<B::Work>, M: Keep<B::Work>> Process<B, S, M> {
     /// policy lasts and `decide` answers `true`, or a [`Retry`], for the error.
     ///
     /// The record keeps its keys while it sleeps, so nothing overtakes it, but gives up its worker.
-    /// A [lease](crate::Lock::lease) covers each attempt and not the sleep. An attempt whose lease
-    /// ends is handed back and not retried, since its request may yet land.
+    /// A [lease](crate::Lock::lease) covers each attempt and not the sleep. Retries that are due take
+    /// at most half the workers while first attempts wait.
     ///
     /// ```
     /// use futures::{StreamExt, stream};
@@ -79,6 +81,64 @@ impl<B: Buffer, S: Section<B::Work>, M: Keep<B::Work>> Process<B, S, M> {
         self.driver.failures.policy = Some(Policy::new(policy, decide));
         self
     }
+
+    /// Has [`retry`](Self::retry) also try again after an attempt whose [lease](crate::Lock::lease)
+    /// has ended. It is not the default, since the cancelled attempt's request may yet land.
+    ///
+    /// # Panics
+    ///
+    /// If it does not follow `retry`.
+    #[track_caller]
+    pub fn retry_ended_leases(mut self) -> Self
+    where
+        S: CanFail,
+    {
+        self.intake().configure();
+        let policy = self.driver.failures.policy.as_mut();
+        policy.expect("`retry_ended_leases` must follow `retry`").retries_ended_leases = true;
+        self
+    }
+}
+
+impl<B: Buffer<Work: Clone>, S: Section<B::Work>> Process<B, S, Cancelling> {
+    /// Runs `handler` on each record that has failed for good, or whose lease has ended, and does
+    /// what it [answers](AfterFailure). This is the place for dead letters and repairs.
+    ///
+    /// The handler runs as a section does, on the record's worker and with its keys still held, but
+    /// with no lease. Its error has a clone of the record, and is an [`Error::Section`] or an
+    /// [`Error::Lock`] with [`Reason::LeaseEnded`](crate::Reason). Records that are refused, forced
+    /// or drained, or have lost their keys in a store, come out of the stream as usual.
+    ///
+    /// ```
+    /// use futures::stream;
+    /// use lockset::{AfterFailure, LockSet, LockStreamExt};
+    ///
+    /// # async fn dead_letter(_: (u64, i64)) -> Result<(), ()> { Ok(()) }
+    /// # futures::executor::block_on(async {
+    /// let accounts = LockSet::<u64>::new("accounts");
+    /// let posted: Vec<_> = stream::iter([(7, -5), (7, 20)])
+    ///     .lock_by(&accounts, |credit| credit.0)
+    ///     .try_process(256, |credit, _| async move { u64::try_from(credit.1) })
+    ///     .on_failure(|error| async move {
+    ///         match dead_letter(*error.into_record().unwrap()).await {
+    ///             Ok(()) => AfterFailure::Settled,
+    ///             Err(()) => AfterFailure::HoldBack,
+    ///         }
+    ///     })
+    ///     .collect()
+    ///     .await;
+    /// assert!(matches!(posted[..], [Ok(20)]));
+    /// # });
+    /// ```
+    #[track_caller]
+    pub fn on_failure<H, Fut>(mut self, handler: H) -> Process<B, OnFailure<S, H>, Cancelling>
+    where
+        H: FnMut(Error<B::Work, Infallible, S::Error>) -> Fut,
+        Fut: Future<Output = AfterFailure>,
+    {
+        let runner = Inline::new(self.intake().connection.listener.signal.clone());
+        Process { driver: self.driver.rebuild(|section| OnFailure { section, handler }, runner) }
+    }
 }
 
 impl<I, K, F, U, S, M> Process<Records<I, K, F, U>, S, M>
@@ -90,6 +150,16 @@ where
     S: Section<U::Of<I::Record>>,
     M: Keep<U::Of<I::Record>>,
 {
+    /// Runs at most this many sections of each [group](crate::Lock::fair_by) at once, so that a group
+    /// whose sections hang cannot take every worker. Without `fair_by`, all records are one group.
+    #[track_caller]
+    pub fn max_running_per_group(mut self, limit: usize) -> Self {
+        let limit = crate::nonzero("max_running_per_group", limit);
+        let shaping = self.intake().configure().exchange.scheduler.shaping();
+        shaping.groups.get_or_insert_with(Groups::new).max_running = limit;
+        self
+    }
+
     /// Keeps `checkpoint` at the highest `position` with nothing unfinished at or before it.
     /// [`Checkpoint`] has an example.
     #[track_caller]

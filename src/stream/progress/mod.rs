@@ -6,7 +6,7 @@
 //! it runs, and then with its output.
 //!
 //! A checkpoint advances only when a position is finished, which happens in two places: when an
-//! output is yielded ([`Outputs`]), and when a record that was handed back is settled. A position
+//! output is yielded ([`Origins::finish`]), and when a record that has failed is settled. A position
 //! that is dropped in any other way holds its checkpoint back for good.
 
 mod checkpoint;
@@ -59,6 +59,13 @@ impl Origins {
     #[inline]
     pub(super) fn is_revoked(&self) -> bool {
         self.partition().is_some_and(Partition::is_revoked)
+    }
+
+    #[inline(always)]
+    pub(super) fn finish(mut self) {
+        if self.0.is_some() {
+            self.take_positions().for_each(Position::finish);
+        }
     }
 
     /// Takes the positions, and leaves the numbers that ordered outputs need.

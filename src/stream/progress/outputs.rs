@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::{Origins, Position};
+use super::Origins;
 use crate::table::Shrink;
 
 struct Output<T> {
@@ -47,10 +47,14 @@ impl<T> Outputs<T> {
         self.window.as_ref().map(|window| window.first.saturating_add(window.size))
     }
 
-    /// The positions among `origins` are finished when the item is yielded.
     #[inline(always)]
     pub fn push(&mut self, item: T, origins: Origins) {
         self.queue.push_back(Output { item: Some(item), origins });
+    }
+
+    /// Notes that these records have been settled, and have no item.
+    pub fn settle(&mut self, origins: Origins) {
+        self.queue.push_back(Output { item: None, origins });
     }
 
     /// Notes that these records will never finish, and have no item.
@@ -72,15 +76,21 @@ impl<T> Outputs<T> {
         self.published > 0 || self.window.as_ref().is_some_and(|window| !window.entries.is_empty())
     }
 
+    /// How many records it has, at least.
+    pub fn len(&self) -> usize {
+        self.queue.len() + self.window.as_ref().map_or(0, |window| window.entries.len())
+    }
+
     #[inline(always)]
     pub fn has_unpublished(&self) -> bool {
         self.published < self.queue.len()
     }
 
+    /// The next item, with the origins to [finish](Origins::finish) when it is yielded.
     #[inline(always)]
-    pub fn next(&mut self) -> Option<T> {
+    pub fn next(&mut self) -> Option<(T, Origins)> {
         loop {
-            let mut output = match &mut self.window {
+            let Output { item, origins } = match &mut self.window {
                 None => {
                     self.published = self.published.checked_sub(1)?;
                     self.queue.pop_front()?
@@ -89,11 +99,9 @@ impl<T> Outputs<T> {
                     window.next(self.queue.drain(..std::mem::take(&mut self.published)))?
                 }
             };
-            if output.origins.0.is_some() {
-                output.origins.take_positions().for_each(Position::finish);
-            }
-            if output.item.is_some() {
-                return output.item;
+            match item {
+                Some(item) => return Some((item, origins)),
+                None => origins.finish(),
             }
         }
     }

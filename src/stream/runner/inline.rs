@@ -9,23 +9,32 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use super::{Outcome, Panic, Runner, Stopped};
+use crate::metrics::nanos;
 use crate::set::Signal;
-use crate::set::sync::AtomicU64;
+use crate::set::sync::{AtomicU64, Mutex};
 use crate::stream::intake::Budget;
 use crate::stream::permit::{Permit, Stop};
 use crate::stream::scheduler::WorkerId;
+use crate::table::Nanos;
 
 const WORKERS_PER_WORD: usize = 64;
 /// How many of a signal's reasons stand for words. Beyond that many, words share one.
 const WORD_REASONS: usize = 32;
+/// Rounds that are closer than this are not worth looking for lag between.
+const LEAST_LAG: Duration = Duration::from_millis(1);
 
 /// One bit for each of 64 workers, which is set when it is woken.
 struct Word {
     woken: AtomicU64,
     reason: u64,
     signal: Arc<Signal>,
+    /// When the first of the bits was set, if lag is measured.
+    woken_at: Option<Mutex<Instant>>,
 }
 
 struct WorkerWaker {
@@ -40,6 +49,7 @@ impl Wake for WorkerWaker {
 
     fn wake_by_ref(self: &Arc<Self>) {
         if self.word.woken.fetch_or(self.bit, Ordering::AcqRel) == 0 {
+            self.word.woken_at.iter().for_each(|at| *at.lock() = Instant::now());
             self.word.signal.raise(self.word.reason);
         }
     }
@@ -50,6 +60,7 @@ struct Worker<K, F> {
     future: Pin<Box<Option<F>>>,
     waker: Waker,
     permit: Option<Permit<K>>,
+    lag: Nanos,
 }
 
 pub(in crate::stream) struct Inline<K, F> {
@@ -62,6 +73,8 @@ pub(in crate::stream) struct Inline<K, F> {
     woken: VecDeque<(usize, u64)>,
     /// The worker whose section is on the stack.
     current: Option<WorkerId>,
+    /// The time up to which lag has been measured, if it is.
+    measured_until: Option<Instant>,
 }
 
 impl<K, F: Future> Inline<K, F> {
@@ -73,6 +86,7 @@ impl<K, F: Future> Inline<K, F> {
             reasons: 0,
             woken: VecDeque::new(),
             current: None,
+            measured_until: None,
         }
     }
 
@@ -81,11 +95,31 @@ impl<K, F: Future> Inline<K, F> {
         let id = self.workers.len();
         if id.is_multiple_of(WORKERS_PER_WORD) {
             let (reason, signal) = (1 << (self.words.len() % WORD_REASONS), self.signal.clone());
-            self.words.push(Arc::new(Word { woken: AtomicU64::new(0), reason, signal }));
+            let woken_at = self.measured_until.map(Mutex::new);
+            self.words.push(Arc::new(Word { woken: AtomicU64::new(0), reason, signal, woken_at }));
         }
         let word = self.words[id / WORKERS_PER_WORD].clone();
         let waker = Arc::new(WorkerWaker { word, bit: 1 << (id % WORKERS_PER_WORD) }).into();
-        self.workers.push(Worker { future: Box::pin(None), waker, permit: None });
+        self.workers.push(Worker { future: Box::pin(None), waker, permit: None, lag: 0 });
+    }
+
+    /// Adds to the lag of each section that has been woken and not polled.
+    #[inline(never)]
+    fn add_lag(&mut self, last: Instant) {
+        let now = *self.measured_until.insert(Instant::now());
+        if now - last < LEAST_LAG {
+            return;
+        }
+        let in_line = self.woken.iter().map(|&(first, bits)| (first, bits, last));
+        let newly_woken = self.words.iter().enumerate().map(|(index, word)| {
+            let since = word.woken_at.as_ref().map_or(last, |at| last.max(*at.lock()));
+            (index * WORKERS_PER_WORD, word.woken.load(Ordering::Acquire), since)
+        });
+        for (first, bits, since) in in_line.chain(newly_woken).filter(|&(_, bits, _)| bits != 0) {
+            for bit in (0..WORKERS_PER_WORD).filter(|bit| bits >> bit & 1 == 1) {
+                self.workers[first + bit].lag += nanos(now - since);
+            }
+        }
     }
 
     #[inline(always)]
@@ -139,8 +173,18 @@ impl<K, F: Future> Runner<K, F> for Inline<K, F> {
         }
         self.current = Some(id);
         let worker = &mut self.workers[id as usize];
+        worker.lag = 0;
         worker.future.set(Some(make(worker.permit.insert(permit))));
         self.poll(id)
+    }
+
+    fn measure_lag(&mut self) -> bool {
+        self.measured_until = Some(Instant::now());
+        true
+    }
+
+    fn take_lag(&mut self, id: WorkerId) -> Nanos {
+        self.workers.get_mut(id as usize).map_or(0, |worker| std::mem::take(&mut worker.lag))
     }
 
     fn cancel(&mut self, id: WorkerId, why: Stop) -> Option<Stopped<K, F::Output>> {
@@ -156,6 +200,9 @@ impl<K, F: Future> Runner<K, F> for Inline<K, F> {
     #[inline]
     fn note_woken(&mut self, reasons: u64) {
         self.reasons |= reasons;
+        if let Some(last) = self.measured_until {
+            self.add_lag(last);
+        }
         if !self.woken.is_empty() {
             return;
         }

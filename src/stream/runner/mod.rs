@@ -4,17 +4,25 @@
 //! the permit back only once that future has been dropped: because it finished, panicked or was
 //! cancelled. Keys move on only through a permit, so they cannot while their section is alive.
 
+mod executor;
 mod inline;
+mod on_failure;
 mod section;
+mod tasks;
 
 use std::any::Any;
 
+pub(crate) use executor::Executor;
 pub(super) use inline::Inline;
+pub use on_failure::{AfterFailure, OnFailure};
+pub(super) use section::Ending;
 pub use section::{Attempt, CanFail, Fallible, Section, WithAttempt};
+pub(super) use tasks::Tasks;
 
 use super::intake::Budget;
 use super::permit::{Permit, Stop};
 use super::scheduler::WorkerId;
+use crate::table::Nanos;
 
 pub(super) type Panic = Box<dyn Any + Send>;
 
@@ -41,6 +49,21 @@ pub(super) trait Runner<K, F: Future> {
         permit: Permit<K>,
         make: impl FnOnce(&Permit<K>) -> F,
     ) -> Option<Stopped<K, F::Output>>;
+
+    /// Called when a round has started all its sections.
+    #[inline(always)]
+    fn flush(&mut self) {}
+
+    /// Has it measure the *lag* of each section: how long that waits for the operator to be polled,
+    /// once it has been woken. Returns false if its sections never wait for that.
+    fn measure_lag(&mut self) -> bool {
+        false
+    }
+
+    /// The lag of a worker's section, since it started or this was last called.
+    fn take_lag(&mut self, _: WorkerId) -> Nanos {
+        0
+    }
 
     /// Stops a worker's section, if it has one.
     fn cancel(&mut self, worker: WorkerId, why: Stop) -> Option<Stopped<K, F::Output>>;

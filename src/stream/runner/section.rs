@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::AfterFailure;
 use crate::set::{Lost, Renew};
+use crate::stream::Error;
 use crate::table::HoldId;
 
 /// One try at a record, as a section of [`try_process`](crate::Lock::try_process) or
@@ -70,10 +72,26 @@ pub trait Section<W> {
     type Error;
 
     #[doc(hidden)]
+    const HANDLES_FAILURES: bool = false;
+
+    #[doc(hidden)]
     fn start(&mut self, work: W, attempt: impl FnOnce() -> Attempt) -> Self::Future;
 
     #[doc(hidden)]
-    fn outcome(output: <Self::Future as Future>::Output) -> Result<Self::Output, Self::Error>;
+    fn handle(&mut self, _: Error<W, Infallible, Self::Error>) -> Self::Future {
+        unreachable!("only a section that handles failures is given any")
+    }
+
+    #[doc(hidden)]
+    fn ending(output: <Self::Future as Future>::Output) -> Ending<Self::Output, Self::Error>;
+}
+
+/// What the future of a [`Section`] has come to.
+pub enum Ending<U, E> {
+    Ok(U),
+    Err(E),
+    /// It was the handler of a failure.
+    Handled(AfterFailure),
 }
 
 /// A [`Section`] that can fail.
@@ -102,8 +120,8 @@ impl<W, Fut: Future, S: FnMut(W) -> Fut> Section<W> for S {
     }
 
     #[inline]
-    fn outcome(output: Fut::Output) -> Result<Fut::Output, Infallible> {
-        Ok(output)
+    fn ending(output: Fut::Output) -> Ending<Fut::Output, Infallible> {
+        Ending::Ok(output)
     }
 }
 
@@ -118,8 +136,8 @@ impl<W, Fut: Future, S: FnMut(W, Attempt) -> Fut> Section<W> for WithAttempt<S> 
     }
 
     #[inline]
-    fn outcome(output: Fut::Output) -> Result<Fut::Output, Infallible> {
-        Ok(output)
+    fn ending(output: Fut::Output) -> Ending<Fut::Output, Infallible> {
+        Ending::Ok(output)
     }
 }
 
@@ -138,7 +156,7 @@ where
     }
 
     #[inline]
-    fn outcome(output: Result<U, E>) -> Result<U, E> {
-        output
+    fn ending(output: Result<U, E>) -> Ending<U, E> {
+        output.map_or_else(Ending::Err, Ending::Ok)
     }
 }

@@ -113,8 +113,11 @@ impl Jobs {
     ) {
         while let Some(lane) = scheduler.next_lane(kept) {
             if lane == Lane::Retries {
-                let grant = scheduler.lane(lane).grants.pop_front().expect("the lane has a turn");
-                self.list.push_back(Job::Retry { worker: scheduler.take_turn(lane), grant });
+                if let Some(grant) = scheduler.pop(lane)
+                    && scheduler.begin(table, lane, grant)
+                {
+                    self.list.push_back(Job::Retry { worker: scheduler.take_turn(lane), grant });
+                }
             } else if self.assemble(table, scheduler, lane, kinship, second.as_deref_mut()) {
                 self.close(scheduler.take_turn(lane));
             }
@@ -146,17 +149,18 @@ impl Jobs {
             queue.sorted = queue.grants.len();
         }
         let mut last_lead = None;
-        while let Some(&lead) = queue.grants.front() {
-            let is_apart = |last| {
-                table.hold_state(lead.hold).is_some() && !kinship.can_follow(last, lead.slot)
-            };
-            if is_mixed && last_lead.is_some_and(is_apart) {
+        loop {
+            if is_mixed
+                && let (Some(last), Some(next)) = (last_lead, scheduler.lane(lane).grants.front())
+                && table.hold_state(next.hold).is_some()
+                && !kinship.can_follow(last, next.slot)
+            {
                 break;
             }
-            queue.grants.pop_front();
-            queue.sorted = queue.sorted.saturating_sub(1);
+            let Some(lead) = scheduler.pop(lane) else { break };
             table.step();
             if second.as_mut().is_some_and(|second| second.ask_again_if_lost(table, lane, lead))
+                || !scheduler.begin(table, lane, lead)
                 || !table.start(lead.hold, self.state, worker)
             {
                 continue;

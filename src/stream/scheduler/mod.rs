@@ -11,21 +11,33 @@
 //! whatever their backlog. The input is read to fill the turns of the new lane. A record that only
 //! joins a key's queue does not use up such a turn: the worker is kept for the input until that
 //! gives a record which can start, or has no more, or the buffer is full.
+//!
+//! With *groups*, the first attempts of each group are one queue, and the groups take turns. The
+//! input is then read as far as the buffer allows, since any record may be of a quiet group.
 
+mod groups;
 pub(super) mod jobs;
+mod labels;
+mod pace;
 mod retry;
 pub(crate) mod second_grant;
+mod shaping;
 mod workers;
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
+pub(super) use groups::Groups;
+pub use labels::Label;
+pub use pace::Quota;
 pub use retry::Retry;
 pub(super) use retry::{Attempts, Policy};
+use shaping::Shaping;
 use tokio::time::Instant;
 pub(super) use workers::{WorkerId, Workers};
 
 use super::buffer::Slot;
+use crate::set::TableAccess;
 use crate::table::{HoldId, Shrink};
 
 /// With more records than this in the buffer, only one is read in a round in which sections have
@@ -35,6 +47,9 @@ const PLENTY: usize = 1024;
 /// While the rows of one batch keep finishing, the next is read only this often. Rows of a single
 /// batch leave as slices, and rows of several have to be copied.
 const BATCH_INTERVAL: Duration = Duration::from_millis(10);
+
+/// The most records that a Lock with groups reads in one round.
+const MAX_EAGER: usize = 1 << 16;
 
 /// A Lock that starts this many jobs in this long is hurried. Reading ahead would cost it more time
 /// than any record has to wait for the input's next turn.
@@ -66,6 +81,8 @@ pub(super) struct Queue {
 pub(super) struct Load {
     /// The records in the buffer.
     pub buffered: usize,
+    /// How many more it has room for.
+    pub room: usize,
     pub has_finished_sections: bool,
     /// Whether the table has something to say, which is usually that it has released a record.
     pub has_events: bool,
@@ -76,6 +93,7 @@ pub(super) struct Load {
 pub(super) struct Scheduler {
     pub workers: Workers,
     lanes: [Queue; 3],
+    pub shaping: Option<Box<Shaping>>,
     /// How many records are read beyond the turns of the new lane, to fill chunks or a store's round.
     pub read_ahead: usize,
     /// How many of the free workers are the new lane's in this round.
@@ -95,6 +113,7 @@ impl Scheduler {
         Self {
             workers: Workers::new(1),
             lanes: Default::default(),
+            shaping: None,
             read_ahead: 0,
             new_turns: 0,
             is_input_dry: false,
@@ -113,12 +132,60 @@ impl Scheduler {
 
     #[inline(always)]
     pub fn len(&self, lane: Lane) -> usize {
-        self.lanes[lane as usize].grants.len()
+        self.groups().map_or(self.lanes[lane as usize].grants.len(), |groups| groups.len(lane))
+    }
+
+    #[inline(always)]
+    fn groups(&self) -> Option<&Groups> {
+        self.shaping.as_ref()?.groups.as_ref()
+    }
+
+    #[inline(always)]
+    pub fn has_groups(&self) -> bool {
+        self.groups().is_some()
     }
 
     #[inline(always)]
     pub fn push(&mut self, lane: Lane, grant: Grant) {
-        self.lane(lane).grants.push_back(grant);
+        match self.shaping.as_deref_mut() {
+            Some(Shaping { labels, groups: Some(groups), .. }) => {
+                groups.push(labels.get(lane, grant).group, lane, grant);
+            }
+            _ => self.lane(lane).grants.push_back(grant),
+        }
+    }
+
+    /// Takes the grant whose turn it is. There may be none, if every group is at its limit.
+    #[inline(always)]
+    pub fn pop(&mut self, lane: Lane) -> Option<Grant> {
+        if let Some(Shaping { groups: Some(groups), .. }) = self.shaping.as_deref_mut() {
+            return groups.pop(lane);
+        }
+        let queue = self.lane(lane);
+        queue.sorted = queue.sorted.saturating_sub(1);
+        queue.grants.pop_front()
+    }
+
+    /// Whether a grant that has been popped starts on the next worker.
+    #[inline(always)]
+    pub fn begin<K>(&mut self, table: &mut TableAccess<'_, K>, lane: Lane, grant: Grant) -> bool {
+        self.shaping.as_mut().is_none_or(|it| it.begin(table, lane, grant, self.workers.next_id()))
+    }
+
+    #[inline(always)]
+    pub fn give_back(&mut self, worker: WorkerId) {
+        self.workers.give_back(worker);
+        if let Some(shaping) = &mut self.shaping {
+            shaping.note_stopped(worker);
+        }
+    }
+
+    /// Notes that records have left the buffer or, in the lane of retries, have stopped backing off.
+    #[inline(always)]
+    pub fn forget(&mut self, lane: Lane, slots: &[Slot]) {
+        if let Some(shaping) = &mut self.shaping {
+            slots.iter().for_each(|&slot| shaping.labels.forget(lane, slot));
+        }
     }
 
     /// Takes out the first attempts that `is_picked` picks.
@@ -128,11 +195,20 @@ impl Scheduler {
             queue.grants.retain(|&grant| !is_picked(grant));
             queue.sorted = 0;
         }
+        if let Some(Shaping { groups, pace, .. }) = self.shaping.as_deref_mut() {
+            groups.iter_mut().for_each(|groups| groups.remove_if(&mut is_picked));
+            pace.iter_mut().for_each(|pace| pace.remove_if(&mut is_picked));
+        }
     }
 
     /// How many items of the input to read in this round: records, or batches if `is_batched`.
     #[inline(always)]
     pub fn items_to_read(&mut self, load: &Load, is_batched: bool) -> usize {
+        if self.has_groups() {
+            (self.new_turns, self.is_input_dry) = (0, true);
+            let most = if load.at_store > 0 { 0 } else { MAX_EAGER };
+            return load.room.min(most).max(self.workers.free().saturating_sub(load.at_store));
+        }
         if !is_batched && self.is_empty() && !load.has_events && load.buffered == 0 {
             // With nothing else to do, every turn is the input's.
             (self.new_turns, self.is_input_dry) = (self.workers.free(), true);
@@ -172,7 +248,7 @@ impl Scheduler {
     /// Notes that this many items were read, and returns how many workers to keep for them.
     #[inline(always)]
     pub fn note_read(&mut self, items: usize) -> usize {
-        if items == 0 {
+        if items == 0 || self.has_groups() {
             return 0;
         }
         (self.is_input_dry, self.last_batch_at) = (false, None);
@@ -216,7 +292,7 @@ impl Scheduler {
     /// Whether a record that is granted as it arrives can start without passing another.
     #[inline(always)]
     pub fn can_start_new(&self) -> bool {
-        self.workers.free() > 0 && self.len(Lane::New) == 0
+        self.workers.free() > 0 && self.shaping.is_none() && self.len(Lane::New) == 0
     }
 
     #[inline(always)]
@@ -227,6 +303,7 @@ impl Scheduler {
     #[inline(always)]
     fn is_empty(&self) -> bool {
         self.lanes.iter().all(|lane| lane.grants.is_empty())
+            && self.groups().is_none_or(Groups::is_empty)
     }
 
     /// Gives the next worker to a lane.

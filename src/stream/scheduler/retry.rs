@@ -21,15 +21,24 @@ impl From<bool> for Retry {
     }
 }
 
-/// The attempts of a job that has failed at least once.
+/// The attempts at a job so far.
+#[derive(Default)]
 pub(in crate::stream) struct Attempts {
-    pub failed: u32,
+    pub begun: u32,
+    schedule: Option<Box<Schedule>>,
+}
+
+/// Two runs of one policy. A delay that the section asks for is a try, but says nothing of how long
+/// a real failure will last, so it does not lengthen the next back-off.
+struct Schedule {
+    tries: Box<dyn Backoff>,
     delays: Box<dyn Backoff>,
 }
 
 pub(in crate::stream) struct Policy<E> {
     decide: Box<dyn FnMut(&E) -> Retry + Send>,
     delays: Box<dyn Fn() -> Box<dyn Backoff> + Send>,
+    pub retries_ended_leases: bool,
 }
 
 impl<E> Policy<E> {
@@ -40,24 +49,21 @@ impl<E> Policy<E> {
         Self {
             decide: Box::new(move |error| decide(error).into()),
             delays: Box::new(move || Box::new(delays.clone().build())),
+            retries_ended_leases: false,
         }
     }
 
-    /// How long a job backs off after this error, or `None` if it has failed for good.
-    pub fn next_attempt(
-        &mut self,
-        error: &E,
-        attempts: Option<Box<Attempts>>,
-    ) -> Option<(Duration, Box<Attempts>)> {
-        let asked = match (self.decide)(error) {
+    /// How long a job backs off after this error, or without one after its lease has ended. `None`
+    /// means that it has failed for good.
+    pub fn back_off(&mut self, error: Option<&E>, attempts: &mut Attempts) -> Option<Duration> {
+        let asked = match error.map_or(self.retries_ended_leases.into(), &mut self.decide) {
             Retry::No => return None,
             Retry::Yes => None,
             Retry::After(delay) => Some(delay),
         };
-        let mut attempts =
-            attempts.unwrap_or_else(|| Box::new(Attempts { failed: 0, delays: (self.delays)() }));
-        attempts.failed = attempts.failed.saturating_add(1);
-        let planned = attempts.delays.next()?;
-        Some((asked.unwrap_or(planned), attempts))
+        let new = || Box::new(Schedule { tries: (self.delays)(), delays: (self.delays)() });
+        let schedule = attempts.schedule.get_or_insert_with(new);
+        let planned = schedule.tries.next()?;
+        asked.or_else(|| schedule.delays.next()).or(Some(planned))
     }
 }

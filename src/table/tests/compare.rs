@@ -56,7 +56,9 @@ impl Rig {
     pub fn compare_events(&self, client: usize, mut actual: Vec<Event>) {
         actual.sort_by_key(|event| match *event {
             Event::Granted { tag, .. } | Event::Refused { tag, .. } => tag as usize,
-            Event::Cancel { hold, .. } | Event::Due { hold, .. } => self.record_of(hold),
+            Event::Cancel { hold, .. } | Event::Due { hold, .. } | Event::Overdue { hold, .. } => {
+                self.record_of(hold)
+            }
         });
         let mut expected = Vec::new();
         for id in self.model.ids(|record| record.client == client) {
