@@ -3,16 +3,18 @@
 use keyed_lock::r#async::KeyedLock;
 use lockable::LockPool;
 
+use crate::harness::threads::{PACED_RECORDS, flat_out, paced};
 use crate::harness::{Bench, Contender};
 use crate::input::batches::{Batches, KeyType};
 use crate::input::guards::{GuardJob, Key, lock_and_drop};
 use crate::input::record::{NARROW, WIDE};
-use crate::input::section::{PendingOnce, RoundTrip, Section};
-use crate::input::shapes::{Keying, Shape, Shapes, Spread, UNIFORM, ZIPF};
+use crate::input::section::{Compute, PendingOnce, RoundTrip, Section, SkewedCompute};
+use crate::input::shapes::{Keying, Kind, Shape, Shapes, Spread, UNIFORM, ZIPF};
 use crate::peers::mutexes::{self, DashLocks};
+use crate::peers::spawned::{Partitions, TaskPerRecord};
 use crate::peers::{self, arrow_rows, partitions, prio_graph, single_owner};
 use crate::report::Row;
-use crate::subject;
+use crate::subject::{self, Blocking, Inline, Spawned};
 
 pub const TWO_KEYS: &str = "two-keys";
 pub const SCALING_KEYS: u64 = 32;
@@ -29,6 +31,9 @@ pub fn run_all(bench: &mut Bench, shapes: &Shapes) {
     arrow_rows(bench, shapes);
     scaling_row(bench);
     sleeping_rows(bench);
+    spawned_trivial_rows(bench, shapes);
+    spawned_computing_rows(bench);
+    spawned_latency_rows(bench);
 }
 
 fn typed_rows(bench: &mut Bench, shapes: &Shapes) {
@@ -171,4 +176,66 @@ fn sleeping_rows(bench: &mut Bench) {
         dashmap::<RoundTrip, NARROW>(),
     ];
     bench.compare(&row("chunks", 10.0), &zipf, &contenders);
+}
+
+fn spawned_trivial_rows(bench: &mut Bench, shapes: &Shapes) {
+    let tasks = Contender::peer("tasks", flat_out::<TaskPerRecord, PendingOnce>);
+    let partitions = Contender::peer("partitions", flat_out::<Partitions, PendingOnce>);
+    for (name, target, peer) in
+        [("spawned-tasks", 2.0, tasks), ("spawned-partitions", 1.0, partitions)]
+    {
+        let contenders = [Contender::lockset(flat_out::<Spawned, PendingOnce>), peer];
+        // These rows have one width of record and one limit on sections, which extra shapes vary.
+        for shape in shapes.with(Keying::Integer).iter().filter(|shape| shape.kind != Kind::Extra) {
+            bench.compare(&Row::new(name, target), shape, &contenders);
+        }
+    }
+}
+
+fn spawned_computing_rows(bench: &mut Bench) {
+    let even = vec![
+        Contender::lockset(flat_out::<Spawned, Compute>),
+        Contender::peer("one-core", flat_out::<Inline, Compute>),
+        Contender::reference("blocking", flat_out::<Blocking, Compute>),
+        Contender::reference("tasks", flat_out::<TaskPerRecord, Compute>),
+        Contender::reference("partitions", flat_out::<Partitions, Compute>),
+    ];
+    let skewed = vec![
+        Contender::lockset(flat_out::<Spawned, SkewedCompute>),
+        Contender::peer("partitions", flat_out::<Partitions, SkewedCompute>),
+        Contender::reference("blocking", flat_out::<Blocking, SkewedCompute>),
+        Contender::reference("tasks", flat_out::<TaskPerRecord, SkewedCompute>),
+        Contender::reference("one-core", flat_out::<Inline, SkewedCompute>),
+    ];
+    for (name, target, contenders) in [("spawned-cpu", 1.8, even), ("spawned-skewed", 1.0, skewed)]
+    {
+        for (shape, spread) in [("uniform", UNIFORM), ("zipf", ZIPF)] {
+            let shape = Shape::generated(shape, spread, 4_000, Keying::Integer, 14);
+            bench.compare(&Row::new(name, target), &shape, &contenders);
+        }
+    }
+}
+
+fn spawned_latency_rows(bench: &mut Bench) {
+    fn lineup<S: Section>(computes: bool) -> Lineup {
+        let mut lineup = vec![
+            Contender::lockset(paced::<Spawned, S>),
+            Contender::peer("tasks", paced::<TaskPerRecord, S>),
+            Contender::peer("partitions", paced::<Partitions, S>),
+        ];
+        if computes {
+            lineup.push(Contender::reference("blocking", paced::<Blocking, S>));
+            lineup.push(Contender::reference("one-core", paced::<Inline, S>));
+        }
+        lineup
+    }
+    let zipf = Shape::generated("zipf", ZIPF, PACED_RECORDS, Keying::Integer, 15);
+    for (name, contenders) in [
+        ("spawned-p99-trivial", lineup::<PendingOnce>(false)),
+        ("spawned-p99-cpu", lineup::<Compute>(true)),
+        ("spawned-p99-skewed", lineup::<SkewedCompute>(true)),
+    ] {
+        let row = Row { sleeps: true, is_latency: true, ..Row::new(name, None) };
+        bench.compare(&row, &zipf, &contenders);
+    }
 }

@@ -2,16 +2,17 @@
 
 use std::time::Duration;
 
-use futures::{Stream, StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
 use futures_buffered::BufferedStreamExt;
 use lockset::arrow::{BatchLockSet, BatchStreamExt};
 use lockset::{LockSet, LockStreamExt};
 
 use crate::harness::executor::{drain, time};
+use crate::harness::threads::{Pipeline, SECTIONS, Source, THREADS};
 use crate::input::batches::{self, Batches};
 use crate::input::guards::{GuardJob, Key, KeyedMutex, lock_and_drop};
 use crate::input::record::{NARROW, Record, records};
-use crate::input::section::{PendingOnce, RoundTrip, Section};
+use crate::input::section::{PendingOnce, RoundTrip, Section, carry};
 use crate::input::shapes::Shape;
 use crate::rows::SCALING_KEYS;
 
@@ -93,6 +94,47 @@ pub fn pair<const PAD: usize>(shape: &Shape) -> Duration {
             .unlock();
         drain(outputs).await;
     })
+}
+
+/// `process`, then `spawned`.
+pub struct Spawned;
+
+impl Pipeline for Spawned {
+    async fn run<S: Section>(input: impl Source) {
+        let mut outputs = input
+            .lock_by(&LockSet::new("bench"), Record::key)
+            .process(SECTIONS, |record| carry::<S, _>(record.position, record))
+            .spawned();
+        drain(&mut outputs).await;
+        outputs.close().await;
+    }
+}
+
+/// `process_blocking`, for sections that are never pending.
+pub struct Blocking;
+
+impl Pipeline for Blocking {
+    async fn run<S: Section>(input: impl Source) {
+        let section = |record: Record<NARROW>| {
+            carry::<S, _>(record.position, record)
+                .now_or_never()
+                .expect("a section that only computes")
+        };
+        let mut outputs =
+            input.lock_by(&LockSet::new("bench"), Record::key).process_blocking(THREADS, section);
+        drain(&mut outputs).await;
+        outputs.close().await;
+    }
+}
+
+/// `process` in the consumer's task, and so on one core.
+pub struct Inline;
+
+impl Pipeline for Inline {
+    fn run<S: Section>(input: impl Source) -> impl Future<Output = ()> + Send + 'static {
+        let lock = input.lock_by(&LockSet::new("bench"), Record::key);
+        drain(lock.process(SECTIONS, |record| carry::<S, _>(record.position, record)))
+    }
 }
 
 impl<K: Key> KeyedMutex<K> for LockSet<K> {

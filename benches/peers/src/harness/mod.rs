@@ -2,6 +2,7 @@
 
 pub mod audit;
 pub mod executor;
+pub mod threads;
 
 use std::cell::LazyCell;
 use std::env;
@@ -104,10 +105,11 @@ impl Bench {
                 self.sample_with_criterion(row, shape, contender.name, checked_run)
             };
             if let Some(median) = median(samples) {
+                let records = if row.is_latency { 1 } else { shape.len() };
                 timings.push(Timing {
                     name: contender.name,
                     role: contender.role,
-                    ns_per_record: median.as_nanos() as f64 / shape.len() as f64,
+                    ns_per_record: median.as_nanos() as f64 / records as f64,
                     faults: *faults,
                 });
             }

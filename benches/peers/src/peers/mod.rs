@@ -8,6 +8,7 @@ pub mod scheduler;
 pub mod single_owner;
 #[cfg(feature = "solana")]
 pub mod solana;
+pub mod spawned;
 
 use std::time::Duration;
 

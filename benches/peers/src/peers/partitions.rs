@@ -14,7 +14,7 @@ use crate::input::shapes::Shape;
 /// Fixed, so that every run has the same partitions.
 const HASHER: RandomState = RandomState::with_seeds(1, 2, 3, 4);
 
-fn partition(key: u64, partitions: usize) -> usize {
+pub fn partition(key: u64, partitions: usize) -> usize {
     ((u128::from(HASHER.hash_one(key)) * partitions as u128) >> 64) as usize
 }
 

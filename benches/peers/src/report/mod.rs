@@ -15,11 +15,19 @@ pub struct Row {
     pub sleeps: bool,
     /// False when threads race for keys, so that there is no order to keep.
     pub has_arrival_order: bool,
+    /// Whether a run gives one record's wait, and not the time for them all.
+    pub is_latency: bool,
 }
 
 impl Row {
     pub fn new(name: impl Into<String>, target: impl Into<Option<f64>>) -> Self {
-        Self { name: name.into(), target: target.into(), sleeps: false, has_arrival_order: true }
+        Self {
+            name: name.into(),
+            target: target.into(),
+            sleeps: false,
+            has_arrival_order: true,
+            is_latency: false,
+        }
     }
 }
 

@@ -3,7 +3,8 @@
 use super::{Comparison, Role, Summary, Timing, format_ratio, summarise};
 
 const DETAILS_HEAD: &str = "\
-Median nanoseconds a record. The ratio is the fastest peer's time over lockset's.
+Median nanoseconds a record; in a `p99` row, the 99th percentile of its wait from arrival to start.
+The ratio is the fastest peer's time over lockset's.
 
 | row | shape | lockset | peers | for reference | ratio | target |
 |---|---|--:|---|---|--:|--:|
