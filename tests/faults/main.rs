@@ -1,5 +1,8 @@
 //! Sections that hang, fail or stop, under the pair, `process` and guards, on a paused clock.
 
+#[macro_use]
+mod interfaces;
+
 mod busy;
 mod checkpoints;
 mod chunks;
@@ -7,10 +10,15 @@ mod drain;
 mod force;
 mod guards;
 mod leases;
+mod lost_grants;
 mod ordered;
 mod panics;
 mod refusals;
+mod restarts;
 mod retries;
+mod runtimes;
 mod sharing;
+mod stages;
 mod support;
 mod without_tokio;
+mod yielding;

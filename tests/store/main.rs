@@ -9,6 +9,7 @@ mod addresses;
 mod fixed;
 mod keys;
 mod locks;
+mod lost_holds;
 mod outages;
 #[cfg(feature = "postgres")]
 mod proxy;
