@@ -5,6 +5,7 @@ mod executors;
 mod panics;
 mod promises;
 mod replies;
+mod signatures;
 mod support;
 mod traps;
 mod user_code;
