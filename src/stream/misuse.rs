@@ -1,6 +1,7 @@
-//! Methods that exist only so that the compiler names the cure for an option in the wrong place.
+//! Methods that exist only so that the compiler names the cure for a call in the wrong place.
 
-use super::{Buffer, Keep, Lock, Process, Section};
+use super::{Buffer, Input, Keep, Keys, Lock, Many, Process, Records, Section};
+use crate::set::Key;
 
 #[diagnostic::on_unimplemented(
     message = "this is an option of `process`, so it goes after `process` or `try_process`",
@@ -14,10 +15,16 @@ pub trait AfterProcess {}
 )]
 pub trait BeforeProcess {}
 
+#[diagnostic::on_unimplemented(
+    message = "a Lock in chunks is not a stream: follow it with `process` or `try_process`",
+    label = "put `process` or `try_process` before this"
+)]
+pub trait AfterSections {}
+
 macro_rules! misplaced {
-    ($bound:ident: $($method:ident($($argument:ident),*)),*) => {$(
+    ($bound:ident: $($method:ident$(<$output:ident>)?($($argument:ident),*)),*) => {$(
         #[doc(hidden)]
-        pub fn $method<$($argument),*>(self, $(_: $argument),*) -> Self
+        pub fn $method<$($output,)? $($argument),*>(self, $(_: $argument),*) -> Self
         where
             Self: $bound,
         {
@@ -27,12 +34,24 @@ macro_rules! misplaced {
 }
 
 impl<B: Buffer, M> Lock<B, M> {
-    misplaced!(AfterProcess: retry(X, Y), checkpoint(X, Y), in_input_order(X));
+    misplaced!(AfterProcess:
+        retry(X, Y), checkpoint(X, Y), in_input_order(X), on_failure(X),
+        retry_ended_leases(), max_running_per_group(X), spawned(), spawned_blocking()
+    );
 }
 
 impl<B: Buffer, S: Section<B::Work>, M: Keep<B::Work>> Process<B, S, M> {
     misplaced!(BeforeProcess:
         named(X), owner(X), max_waiting(X), max_held(X), refuse_when_full(), max_waiting_per_key(X),
-        max_wait(X), lease(X), drain_on(X, Y), shared_if(X), in_chunks(X), on_store(X)
+        max_wait(X), lease(X), drain_on(X, Y), shared_if(X), in_chunks(X), on_store(X),
+        with_error_port(), fair_by(X), rate_per_key(X), rate_per_key_by(X), max_buffered_bytes(X, Y)
+    );
+}
+
+// The compiler does not print the message of `Pairable` for a method of `StreamExt`.
+impl<I: Input, K: Key, F: Keys<I::Record, K>, M> Lock<Records<I, K, F, Many>, M> {
+    misplaced!(AfterSections:
+        next(), try_next(), map(X), map_ok(X), then(X), for_each(X), try_for_each(X),
+        for_each_concurrent(X, Y), count(), collect<C>(), try_collect<C>(), unlock()
     );
 }
