@@ -50,9 +50,10 @@ fn most_passes(plan: &Plan, rivals: usize) -> usize {
     2 * (rivals + sorted_ahead) + plan.concurrency
 }
 
-/// The rest of a round can follow a read, and then the records that it gave take turns.
+/// A round of released records can follow a read. Then what was read has a turn for each worker,
+/// and so have the released records in between.
 fn most_starts_between_reads(plan: &Plan) -> usize {
-    3 * plan.concurrency - 1
+    3 * plan.concurrency
 }
 
 impl Account {

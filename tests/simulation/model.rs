@@ -11,7 +11,7 @@ use std::rc::Rc;
 use fastrand::Rng;
 use lockset::Reason;
 
-use crate::plan::{Feed, Operator, Plan, Terms};
+use crate::plan::{Feed, Plan, Terms};
 use crate::request::{Id, KEYS, Record, Request, State};
 use crate::section::Running;
 use crate::store::Store;
@@ -205,10 +205,7 @@ impl Model {
         let is_true = true_of == ids.len() || (has_run && true_of > 0);
         assert!(is_true, "{ids:?} came back with {reason:?}: {:?}", self.requests[&ids[0]]);
 
-        // On a store, the check before an attempt finds that a lease of no length is over.
-        let is_checked = plan.operator == Operator::Process && plan.terms.is_on_store;
-        let was_skipped =
-            is_checked && plan.terms.has_instant_lease() && reason == Some(Reason::LeaseEnded);
+        let was_skipped = plan.skips_attempts() && reason == Some(Reason::LeaseEnded);
         let keeps_keys = (has_run || was_skipped) && reason != Some(Reason::Drained);
         for &id in ids {
             let request = self.request(id);

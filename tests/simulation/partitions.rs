@@ -166,7 +166,7 @@ impl Account {
                 // One that had already been refused can still be among the outputs.
                 let may_be_refused = request.terms.can_refuse() || request.may_be_lost();
                 assert!(may_be_refused || is_draining, "{request:?} stayed in the buffer");
-                request.is_evicted = true;
+                request.is_evicted = !self.plan.skips_attempts();
             }
         }
     }

@@ -109,6 +109,14 @@ impl Plan {
         }
     }
 
+    /// On a store, the check before an attempt finds that a lease of no length is over. The record
+    /// then comes back unrun, but with its keys.
+    pub fn skips_attempts(&self) -> bool {
+        self.operator == Operator::Process
+            && self.terms.is_on_store
+            && self.terms.has_instant_lease()
+    }
+
     pub fn is_batched(&self) -> bool {
         matches!(self.feed, Feed::Batches { .. })
     }

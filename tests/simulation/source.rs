@@ -39,6 +39,14 @@ impl Source {
         self.positions.range(..lowest).next_back().copied()
     }
 
+    /// An ordered batch comes out at its first row's turn, so it would pass any row that it skips.
+    fn check_consecutive(&self, plan: &Plan, leads: &[Id]) {
+        let places: BTreeSet<_> =
+            leads.iter().map(|id| self.read.binary_search(id).unwrap()).collect();
+        let span = places.last().unwrap() - places.first().unwrap() + 1;
+        assert!(plan.window.is_none() || span == places.len(), "{leads:?} pass an earlier row");
+    }
+
     fn check_room(&self, plan: &Plan) {
         let Some(oldest) = self.inside.first() else { return };
         let ahead = self.read.len() - self.read.binary_search(oldest).unwrap();
@@ -106,6 +114,7 @@ impl Account {
         }
         if leads.iter().any(|&lead| lead != leads[0]) {
             self.note("batch of several keys");
+            self.source.borrow().check_consecutive(&self.plan, &leads);
         }
     }
 
