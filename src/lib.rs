@@ -58,4 +58,6 @@ fn nonzero(name: &str, limit: usize) -> usize {
 mod manual {
     #[doc = include_str!("../docs/options.md")]
     struct Options;
+    #[doc = include_str!("../docs/scheduling.md")]
+    struct Scheduling;
 }

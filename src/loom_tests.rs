@@ -6,15 +6,19 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
+use futures::future::BoxFuture;
 use futures::{Stream, StreamExt, stream};
 use loom::cell::UnsafeCell;
 use loom::future::{AtomicWaker, block_on};
 use loom::sync::atomic::{AtomicBool, Ordering};
 use loom::thread::{Builder, JoinHandle};
 
-use crate::{LockSet, LockStreamExt};
+use crate::stream::runner::Executor;
+use crate::{Forced, LockSet, LockStreamExt, Reason, Spawned};
 
 const PREEMPTIONS: usize = 3;
+/// A spawned Lock has three threads or more, and far more steps.
+const PREEMPTIONS_WITH_TASKS: usize = 1;
 /// Loom's default stack is too small for a debug build.
 const STACK_SIZE: usize = 1 << 16;
 
@@ -24,8 +28,13 @@ fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> JoinHa
 
 /// Explores `test`, which must leave its set empty.
 fn explore(test: fn(&LockSet<u8>)) {
+    explore_with(PREEMPTIONS, test);
+}
+
+fn explore_with(preemptions: usize, test: fn(&LockSet<u8>)) {
     let mut model = loom::model::Builder::new();
-    model.preemption_bound.get_or_insert(PREEMPTIONS);
+    model.preemption_bound.get_or_insert(preemptions);
+    model.max_branches = 10_000;
     model.check(move || {
         let run = spawn(move || {
             let set = LockSet::new("keys");
@@ -181,5 +190,77 @@ fn sections_woken_from_another_thread_all_finish() {
         let events = events.clone();
         let fire = move || events.iter().for_each(Event::fire);
         assert_eq!(race(fire, || block_on(process.count())), 2);
+    });
+}
+
+/// Gives a task a thread. One that wakes itself yields, or loom would run it for ever.
+fn spawn_task(mut task: BoxFuture<'static, ()>) {
+    let poll = move |cx: &mut Context<'_>| (task.as_mut().poll(cx), loom::thread::yield_now()).0;
+    spawn(|| block_on(poll_fn(poll)));
+}
+
+fn threads() -> Executor {
+    Executor { spawn: Box::new(spawn_task), threads: 1, shares_threads: true }
+}
+
+fn start<T>((outputs, operator): (Spawned<T>, BoxFuture<'static, ()>)) -> Spawned<T> {
+    spawn_task(operator);
+    outputs
+}
+
+#[test]
+fn spawned_sections_all_finish_in_their_order() {
+    explore_with(PREEMPTIONS_WITH_TASKS, |set| {
+        let process = stream::iter([10, 11]).lock_by(set, |_| 1).process(1, ready);
+        let mut outputs = start(process.split(threads()));
+        assert_eq!(block_on(outputs.by_ref().collect::<Vec<_>>()), [10, 11]);
+        block_on(outputs.close());
+    });
+}
+
+/// A section that never ends. The flag is set for as long as it is alive.
+fn endless(is_alive: Arc<AtomicBool>) -> impl Future<Output = ()> + Send {
+    struct Alive(Arc<AtomicBool>);
+
+    impl Drop for Alive {
+        fn drop(&mut self) {
+            self.0.store(false, Ordering::Relaxed);
+        }
+    }
+    is_alive.store(true, Ordering::Relaxed);
+    let alive = Alive(is_alive);
+    poll_fn(move |_| (&alive, Poll::Pending).1)
+}
+
+/// Has `stop` end a spawned section, at any point after it has been made, and takes its key.
+fn stop_a_section(
+    set: &LockSet<u8>,
+    stop: fn(&LockSet<u8>, Spawned<Result<(), crate::Error<u8>>>),
+) {
+    let (is_alive, made) = (Arc::new(AtomicBool::new(false)), Arc::new(Event::default()));
+    let (flag, event) = (is_alive.clone(), made.clone());
+    let section = move |_| (endless(flag.clone()), event.fire()).0;
+    let lock = stream::iter([1]).lock_by(set, |n| *n).with_error_port();
+    let outputs = start(lock.process(1, section).split(threads()));
+    block_on(poll_fn(|cx| made.poll(cx)));
+    let next = set.lock(1).enqueue();
+    stop(set, outputs);
+    let _guard = block_on(next);
+    assert!(!is_alive.load(Ordering::Relaxed));
+}
+
+#[test]
+fn the_key_of_a_dropped_stream_moves_on_after_its_section() {
+    explore_with(PREEMPTIONS_WITH_TASKS, |set| stop_a_section(set, |_, outputs| drop(outputs)));
+}
+
+#[test]
+fn a_forced_key_moves_on_after_its_spawned_section() {
+    explore_with(PREEMPTIONS_WITH_TASKS, |set| {
+        stop_a_section(set, |set, mut outputs| {
+            assert_eq!(set.force_release(&1, None), Forced::Cancelling);
+            let error = block_on(outputs.next()).unwrap().unwrap_err();
+            assert_eq!(error.reason(), Some(Reason::Forced));
+        });
     });
 }

@@ -5,7 +5,7 @@ use futures::{Stream, TryStream};
 
 use super::{BatchKey, Batches, KeyError, LockedBatch, UnlockBatchesBy};
 use crate::Lock;
-use crate::stream::intake::DEFAULT_MAX_BYTES;
+use crate::stream::buffer::DEFAULT_MAX_BYTES;
 use crate::stream::{Cancelling, Unlock};
 
 /// Adds Locks and Unlocks to every stream of `Result<RecordBatch, E>`.

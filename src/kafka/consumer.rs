@@ -10,7 +10,7 @@ use rdkafka::consumer::Consumer as _;
 use super::group::{Callbacks, Client, Member};
 use super::poller::Threads;
 use super::{ConsumerError, Message, Messages, Status, settings};
-use crate::stream::intake::DEFAULT_MAX_BYTES;
+use crate::stream::buffer::DEFAULT_MAX_BYTES;
 use crate::stream::{AllKeys, Cancelling, Keys, Records};
 use crate::{Key, Lock, LockSet};
 

@@ -62,6 +62,8 @@ impl Wake for Signal {
 pub(crate) struct Listener {
     pub signal: Arc<Signal>,
     registered: Option<Waker>,
+    /// Whether the last try at sleeping found another task. Some wakers never seem the same.
+    has_moved: bool,
 }
 
 impl Listener {
@@ -92,10 +94,13 @@ impl Listener {
     #[inline]
     pub fn sleep(&mut self, task: &Waker) -> bool {
         if !self.registered.as_ref().is_some_and(|waker| waker.will_wake(task)) {
-            if self.registered.replace(task.clone()).is_some() {
+            self.has_moved = self.registered.replace(task.clone()).is_some() && !self.has_moved;
+            if self.has_moved {
                 self.signal.state.fetch_or(EVENTS | AWAKE, Ordering::AcqRel);
             }
             self.signal.set_task(self.registered.clone());
+        } else {
+            self.has_moved = false;
         }
         let state = &self.signal.state;
         state.load(Ordering::Acquire) == 0

@@ -76,7 +76,7 @@ impl<B: Pairable, M: Mode> Stream for Lock<B, M> {
         let is_a_stage = this.intake.enter_stage();
         let polled = this.run(cx);
         if is_a_stage {
-            this.intake.leave_stage(0, cx.waker());
+            this.intake.leave_stage(0, false);
         }
         polled
     }

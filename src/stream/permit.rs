@@ -138,11 +138,11 @@ impl<K> Permit<K> {
     }
 
     /// Keeps the keys, without a lease, for the handler of a failure.
-    pub fn run_on(&self) -> Result<(), Stop> {
+    pub fn run_without_lease(&self) -> Result<(), Stop> {
         if self.origins.is_revoked() {
             return Err(Stop::Revoked);
         }
-        self.for_each_hold(|table, hold| table.run_on(hold))
+        self.for_each_hold(|table, hold| table.run_without_lease(hold))
     }
 
     /// Has the later records on its keys handed back, for `reason`.

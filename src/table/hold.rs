@@ -226,7 +226,7 @@ impl<K> Table<K> {
 
     /// Has a hold whose work has stopped run other work, without a lease. As in a pause, an ended
     /// lease is forgotten.
-    pub fn run_on(&mut self, id: HoldId) {
+    pub fn run_without_lease(&mut self, id: HoldId) {
         let forced = State::Cancelling(Reason::Forced);
         if let Some(hold) = self.live_mut(id).filter(|hold| hold.state != forced) {
             hold.state = State::Running;

@@ -17,7 +17,7 @@ pub enum Reason {
     LeaseEnded,
     /// One of its keys was released by force.
     Forced,
-    /// It was unfinished when the drain's deadline passed.
+    /// It was unfinished at a drain's deadline, or could not have had its next attempt before that.
     Drained,
     /// One of its keys is [held back](crate::AfterFailure::HoldBack), by its own failure or that of
     /// an earlier record.

@@ -114,3 +114,26 @@ async fn a_hot_key_whose_sections_keep_finishing_does_not_fill_the_buffer() {
     );
     assert!(set.metrics().peak_waiting < 2_000, "{}", set.metrics());
 }
+
+#[test]
+fn an_idle_lock_sleeps_though_its_waker_is_never_the_same_twice() {
+    use std::sync::atomic::{AtomicUsize, Ordering};
+    use std::task::{Context, RawWaker, RawWakerVTable, Waker};
+
+    static WAKES: AtomicUsize = AtomicUsize::new(0);
+    static VTABLE: RawWakerVTable = RawWakerVTable::new(next, wake, wake, |_| {});
+    fn next(data: *const ()) -> RawWaker {
+        RawWaker::new(data.wrapping_byte_add(1), &VTABLE)
+    }
+    fn wake(_: *const ()) {
+        WAKES.fetch_add(1, Ordering::Relaxed);
+    }
+    // SAFETY: no function of the table reads through the pointer.
+    let waker = unsafe { Waker::from_raw(next(std::ptr::null())) };
+    let set = lockset::LockSet::new("keys");
+    let mut idle = futures::stream::pending::<u8>().lock_by(&set, |key| *key);
+    for _ in 0..3 {
+        assert!(idle.poll_next_unpin(&mut Context::from_waker(&waker)).is_pending());
+    }
+    assert_eq!(WAKES.load(Ordering::Relaxed), 0);
+}

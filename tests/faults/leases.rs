@@ -1,7 +1,7 @@
 use std::future::pending;
 use std::time::Duration;
 
-use futures::stream;
+use futures::{StreamExt, stream};
 use lockset::{LockStreamExt, Lost, Reason};
 use tokio::time::sleep;
 
@@ -179,4 +179,20 @@ async fn an_attempt_whose_lease_ended_cannot_be_renewed() {
     });
     let _handed_back = next(&mut process).await.unwrap_err();
     assert_eq!((kept.take().unwrap().renew(), set.metrics().late), (Err(Lost), 1));
+}
+
+#[tokio::test]
+async fn a_lease_that_ran_out_as_its_section_failed_does_not_cancel_the_handler() {
+    let set = set();
+    let process = lock(&set, names(["A1"]))
+        .lease(Duration::from_millis(10))
+        .try_process(1, async |_, _| {
+            std::thread::sleep(Duration::from_millis(20));
+            Err::<(), _>(())
+        })
+        .on_failure(async |_| {
+            sleep(Duration::from_millis(5)).await;
+            lockset::AfterFailure::Settled
+        });
+    assert_eq!(process.count().await, 0);
 }

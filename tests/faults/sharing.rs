@@ -52,3 +52,20 @@ async fn a_writer_that_gives_up_lets_the_readers_behind_it_join() {
     let _second = soon(set.lock('A').shared()).await;
     assert_eq!((log.now(), reader.is_lost()), (5, false));
 }
+
+#[tokio::test(start_paused = true)]
+async fn readers_whose_turns_passed_while_every_worker_was_busy_still_keep_their_pace() {
+    let (set, began) = (lockset::LockSet::new("keys"), tokio::time::Instant::now());
+    let starts: Vec<_> = futures::stream::iter([('A', 0), ('A', 0), ('A', 0), ('B', 3), ('C', 3)])
+        .lock_by(&set, |record| record.0)
+        .shared_if(|_, _| true)
+        .rate_per_key(lockset::Quota::per_second(1))
+        .process(2, async |(key, seconds)| {
+            let start = (key == 'A').then(|| began.elapsed().as_secs());
+            tokio::time::sleep(secs(seconds)).await;
+            start
+        })
+        .collect()
+        .await;
+    assert_eq!(starts.into_iter().flatten().collect::<Vec<_>>(), [0, 3, 4]);
+}

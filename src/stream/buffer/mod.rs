@@ -20,6 +20,9 @@ use super::scheduler::Label;
 use crate::set::{Key, LockSet};
 use crate::table::{HashedKey, HoldId, WaiterId, Waiting};
 
+/// How much memory a buffer takes by default, as far as the size of its records is known.
+pub(crate) const DEFAULT_MAX_BYTES: usize = 256 << 20;
+
 /// Names a record in its buffer. It is the record's tag at the table.
 pub type Slot = u32;
 

@@ -6,10 +6,10 @@ use std::task::Waker;
 
 use crate::metrics::{Bytes, LockStatus, Stop};
 use crate::set::{EVENTS, Listener, LockSet, Operator, TableAccess};
+use crate::stream::buffer::DEFAULT_MAX_BYTES;
 use crate::table::{ClientId, MeterId, Terms};
 
 const DEFAULT_MAX_WAITING: usize = 1 << 16;
-pub(crate) const DEFAULT_MAX_BYTES: usize = 256 << 20;
 const DEFAULT_MAX_HELD: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,11 +30,12 @@ pub(crate) struct Connection<K> {
     pub(in crate::stream) refuses_when_full: bool,
     pub(in crate::stream) listener: Listener,
     pub(super) phase: Phase,
-    pub(super) has_events: bool,
+    /// Whether the table, or anything else that has the Lock's waker, may have news.
+    pub(in crate::stream) has_events: bool,
     /// The Lock's holds at the end of the last round.
     pub(super) held: usize,
     /// Whether the set may have another operator, as it had at the end of the last round.
-    pub(super) has_company: bool,
+    pub(super) shares_set: bool,
 }
 
 impl<K> Connection<K> {
@@ -55,7 +56,7 @@ impl<K> Connection<K> {
             phase: Phase::Unopened,
             has_events: true,
             held: 0,
-            has_company: true,
+            shares_set: true,
         }
     }
 

@@ -104,14 +104,14 @@ impl<K: Eq> Exchange<K> {
         }
     }
 
-    /// Asks for the keys of what has been read, and makes jobs. `kept` workers are the input's,
+    /// Asks for the keys of what has been read, and makes jobs. `reserved` workers are the input's,
     /// and a record that would have to wait is refused if `room` records are waiting already.
     #[inline(always)]
     pub(super) fn request_and_start<B: Buffer<Key = K>>(
         &mut self,
         table: &mut TableAccess<'_, K>,
         buffer: &mut B,
-        mut kept: usize,
+        mut reserved: usize,
         room: usize,
     ) {
         if !self.arrivals.records.is_empty() {
@@ -120,13 +120,13 @@ impl<K: Eq> Exchange<K> {
                 && self.jobs.chunk_limit == 1
                 && !(B::IS_BATCHED && self.tracker.as_ref().is_some_and(|it| it.is_ordered()));
             if starts_at_once {
-                self.fill_jobs(table, buffer, kept);
+                self.fill_jobs(table, buffer, reserved);
             }
             let starts_at_once = starts_at_once && self.scheduler.can_start_new();
             let granted = self.request_arrivals(table, buffer, Rules { starts_at_once, room });
-            kept = self.scheduler.note_granted(kept, granted);
+            reserved = self.scheduler.note_granted(reserved, granted);
         }
-        self.fill_jobs(table, buffer, kept);
+        self.fill_jobs(table, buffer, reserved);
     }
 
     #[inline(always)]
@@ -134,10 +134,10 @@ impl<K: Eq> Exchange<K> {
         &mut self,
         table: &mut TableAccess<'_, K>,
         buffer: &B,
-        kept: usize,
+        reserved: usize,
     ) {
         let kinship = Kinship { buffer, tracker: self.tracker.as_deref() };
-        self.jobs.fill(table, &mut self.scheduler, kept, &kinship, self.second.as_deref_mut());
+        self.jobs.fill(table, &mut self.scheduler, reserved, &kinship, self.second.as_deref_mut());
     }
 
     /// Takes the records that `is_picked` picks out of the table and the lanes, and lists them as

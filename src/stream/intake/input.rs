@@ -1,5 +1,6 @@
 //! Whether the input is open, and the drain that closes it.
 
+use std::collections::VecDeque;
 use std::pin::{Pin, pin};
 use std::task::{Context, Waker};
 use std::time::Duration;
@@ -16,9 +17,12 @@ pub(in crate::stream) enum Drain {
 }
 
 pub(in crate::stream) struct InputState<E> {
-    /// It comes out when the records before it have, and nothing is read until then.
-    pub error: Option<E>,
+    /// One comes out when the records before it have. Nothing is read until then, unless an earlier
+    /// [stage](super::stages) has to be polled.
+    pub errors: VecDeque<E>,
     pub was_last_an_error: bool,
+    pub has_ended: bool,
+    /// Whether it has ended, or a drain has begun.
     pub is_closed: bool,
     /// Set by an operator whose outputs are not being taken. Nothing is read meanwhile.
     pub is_held_up: bool,
@@ -30,7 +34,8 @@ pub(in crate::stream) struct InputState<E> {
 impl<E> InputState<E> {
     pub fn new() -> Self {
         Self {
-            error: None,
+            errors: VecDeque::new(),
+            has_ended: false,
             was_last_an_error: false,
             is_closed: false,
             is_held_up: false,
@@ -41,7 +46,7 @@ impl<E> InputState<E> {
 
     #[inline(always)]
     pub fn is_open(&self) -> bool {
-        !self.is_closed && self.error.is_none()
+        !self.is_closed && self.errors.is_empty()
     }
 
     /// Closes the input when a drain begins. Returns true, once, when its deadline passes.

@@ -18,13 +18,13 @@ use std::ops::{Deref, DerefMut};
 use std::task::Context;
 
 pub(super) use budget::Budget;
-pub(crate) use connection::DEFAULT_MAX_BYTES;
 use connection::{Connection, Phase};
 pub(super) use exchange::Cancellation;
 use exchange::Exchange;
 pub(super) use input::Drain;
 use input::InputState;
 use requests::Rules;
+pub(super) use stages::Demand;
 use stages::Stage;
 pub(super) use take::Belongings;
 
@@ -46,7 +46,7 @@ pub(crate) struct Intake<B: Buffer> {
     pub(super) exchange: Exchange<B::Key>,
     pub(super) input: InputState<B::InputError>,
     pub(super) budget: Budget,
-    stage: Stage,
+    pub(super) stage: Stage,
     /// Work that has left the buffer, and is to be handed back.
     returned: VecDeque<Returned<B::Work>>,
 }
@@ -170,7 +170,7 @@ impl<B: Buffer> Intake<B> {
         {
             return false;
         }
-        let kept = exchange.scheduler.note_read(items);
+        let reserved = exchange.scheduler.note_read(items);
         let room =
             if connection.refuses_when_full { connection.room_to_wait() } else { usize::MAX };
 
@@ -179,11 +179,11 @@ impl<B: Buffer> Intake<B> {
         let mut table = connection.set.table();
         exchange.catch_up(&mut table);
         if may_start {
-            exchange.request_and_start(&mut table, buffer, kept, room);
+            exchange.request_and_start(&mut table, buffer, reserved, room);
         }
         connection.has_events = table.listen(exchange.client);
         connection.held = table.held_and_waiting(exchange.client).0;
-        connection.has_company = table.state().operators.len() > 1;
+        connection.shares_set = table.state().operators.len() > 1;
         let now = table.now();
         table.unlock();
         connection.phase = Phase::Open;
@@ -250,10 +250,11 @@ impl<B: Buffer> Intake<B> {
     /// stream, or (`None`) more input.
     #[allow(clippy::type_complexity)]
     pub(super) fn end_of_run<S>(&mut self) -> Option<Option<Error<B::Work, B::InputError, S>>> {
-        if self.buffer.records() > 0 {
+        let must_pass = self.stage.is_earlier_stuck() && !self.input.errors.is_empty();
+        if self.buffer.records() > 0 && !must_pass {
             return None;
         }
-        match self.input.error.take() {
+        match self.input.errors.pop_front() {
             Some(error) => Some(Some(Error::Input(error))),
             None => self.input.is_closed.then_some(None),
         }

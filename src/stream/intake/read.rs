@@ -1,8 +1,8 @@
 //! Reads as much of the input as the scheduler wants and the limits allow.
 
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll};
 
-use super::{Intake, Stage};
+use super::{Demand, Intake};
 use crate::metrics::Bytes;
 use crate::stream::buffer::Buffer;
 use crate::stream::scheduler::Load;
@@ -23,11 +23,13 @@ impl<B: Buffer> Intake<B> {
         };
         let wanted = exchange.scheduler.items_to_read(&load, B::IS_BATCHED);
         let window = exchange.tracker.as_ref().map_or(usize::MAX, |tracker| tracker.room());
-        let is_held_up = input.is_held_up || stage.is_held_up;
-        let room = if is_held_up { 0 } else { connection.room_to_read(buffered).min(window) };
-        if !input.is_open() {
-            self.read_items(cx, 0)
-        } else if connection.has_company {
+        let is_held_up = input.is_held_up || stage.demand != Demand::Everything;
+        let room = if is_held_up || !input.is_open() {
+            0
+        } else {
+            connection.room_to_read(buffered).min(window)
+        };
+        if connection.shares_set || stage.has_later() {
             self.read_as_a_stage(cx, wanted, room)
         } else {
             self.read_items(cx, wanted.min(room))
@@ -36,15 +38,24 @@ impl<B: Buffer> Intake<B> {
 
     #[inline(never)]
     fn read_as_a_stage(&mut self, cx: &mut Context<'_>, wanted: usize, room: usize) -> usize {
-        let goes_past_limit =
-            room == 0 && self.buffer.records() > 0 && self.stage.must_poll_at_limit();
-        let wanted = if goes_past_limit { wanted } else { wanted.min(room) };
+        let is_waited_for = self.buffer.records() > 0 || self.stage.demand != Demand::Everything;
+        let polls_on = room == 0 && is_waited_for && !self.input.has_ended;
+        let (room, demand) = match polls_on {
+            false => (room, Demand::Everything),
+            true if self.input.is_open() => (self.stage.items_past_limit(), Demand::WhatIsInside),
+            true => (self.stage.items_past_limit(), Demand::Nothing),
+        };
+        let wanted = wanted.min(room);
         if wanted == 0 {
             return self.read_items(cx, 0);
         }
-        let reading = self.stage.begin_read(self.connection.set.id(), goes_past_limit);
+        let reading = self.stage.begin_read(self.connection.set.id(), demand);
+        let errors = self.input.errors.len();
         let items = self.read_items(cx, wanted);
-        self.stage.end_read(reading, items);
+        let errors = self.input.errors.len() - errors;
+        self.stage.end_read(reading, items + errors);
+        // An error ends the reading, and the input has not promised a wake-up.
+        self.connection.has_events |= errors > 0;
         items
     }
 
@@ -58,11 +69,12 @@ impl<B: Buffer> Intake<B> {
             match buffer.poll_read(cx, &connection.set, arrivals, tracker) {
                 Poll::Ready(Some(Ok(()))) => (items, input.was_last_an_error) = (items + 1, false),
                 Poll::Ready(Some(Err(error))) => {
-                    (input.error, input.was_last_an_error) = (Some(error), true);
+                    input.errors.push_back(error);
+                    input.was_last_an_error = true;
                     break;
                 }
                 Poll::Ready(None) => {
-                    input.is_closed = true;
+                    (input.is_closed, input.has_ended) = (true, true);
                     // An input that ends on an error may have ended in the middle of a position.
                     let tracker = exchange.tracker.as_ref().filter(|_| !input.was_last_an_error);
                     tracker.iter().flat_map(|it| &it.checkpoint).for_each(|it| it.end_input());
@@ -82,18 +94,19 @@ impl<B: Buffer> Intake<B> {
     /// [told](Self::leave_stage) how the poll ends.
     #[inline(always)]
     pub(in crate::stream) fn enter_stage(&mut self) -> bool {
-        self.stage.is_held_up = false;
-        let is_polled_by_a_lock = Stage::is_polled_by_a_lock();
-        if is_polled_by_a_lock {
-            self.stage.enter(self.connection.set.id());
-        }
-        is_polled_by_a_lock
+        self.stage.enter(self.connection.set.id())
     }
 
-    /// The operator has this many `outputs` in hand, and was polled with `waker`.
+    /// The operator has this many `outputs` in hand. If it `is_idle`, any holds are those of errors.
     #[inline(never)]
-    pub(in crate::stream) fn leave_stage(&mut self, outputs: usize, waker: &Waker) {
-        let inside = self.buffer.records() + self.connection.held + outputs;
-        self.stage.leave(self.connection.set.id(), inside, waker);
+    pub(in crate::stream) fn leave_stage(&mut self, outputs: usize, is_idle: bool) {
+        let Self { buffer, connection, stage, .. } = self;
+        let inside = buffer.records() + connection.held + outputs;
+        stage.leave(
+            connection.set.id(),
+            inside,
+            is_idle && connection.held > 0,
+            &connection.listener.signal,
+        );
     }
 }

@@ -7,16 +7,29 @@
 //! stand between them.
 
 use std::cell::RefCell;
-use std::task::Waker;
+use std::sync::Arc;
+
+use crate::set::{EVENTS, Signal};
 
 /// How far a Lock goes past its limits beyond what the earlier Locks can hold, for the operators
 /// between them.
 const SLACK: usize = 1024;
 
+/// What a Lock wants of the earlier ones, least restrictive first.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(in crate::stream) enum Demand {
+    #[default]
+    Everything,
+    /// It is at a limit, so they should read no more.
+    WhatIsInside,
+    /// Its input is closed, so they should also keep their outputs if they can.
+    Nothing,
+}
+
 /// A Lock that is polling its input on this thread.
 struct Reader {
     set: usize,
-    is_at_limit: bool,
+    demand: Demand,
     found: Earlier,
 }
 
@@ -26,7 +39,11 @@ struct Earlier {
     /// The most records that they have had inside, or 0 if there are none.
     records: usize,
     /// Those that were kept from reading.
-    held_up: Vec<Waker>,
+    held_up: Vec<Arc<Signal>>,
+    /// Whether the last read has reached one.
+    was_polled: bool,
+    /// Whether one has keys only in errors, which nobody can settle until they have come out.
+    is_stuck: bool,
 }
 
 thread_local! {
@@ -35,7 +52,7 @@ thread_local! {
 }
 
 /// Puts the readers back, even on a panic.
-pub(in crate::stream) struct Hidden(Vec<Reader>);
+pub(super) struct Hidden(Vec<Reader>);
 
 impl Drop for Hidden {
     fn drop(&mut self) {
@@ -51,57 +68,81 @@ pub(in crate::stream) struct Stage {
     earlier: Earlier,
     /// How many items it has read past its limits.
     excess: usize,
-    /// Whether a later Lock on its set is at a limit.
-    pub is_held_up: bool,
+    /// How many of those since it last reached an earlier Lock.
+    from_elsewhere: usize,
+    last_demand: Demand,
+    /// That of the later Locks on its set.
+    pub demand: Demand,
 }
 
 impl Stage {
-    /// Whether any Lock is polling this one.
+    /// Begins a poll, and says whether it is by a Lock. If so, it has to end with `leave`.
     #[inline(always)]
-    pub fn is_polled_by_a_lock() -> bool {
-        READERS.try_with(|readers| !readers.borrow().is_empty()).unwrap_or(false)
+    pub(super) fn enter(&mut self, set: usize) -> bool {
+        self.demand = Demand::Everything;
+        let is_by_a_lock = READERS.try_with(|it| !it.borrow().is_empty()).unwrap_or(false);
+        if is_by_a_lock {
+            self.later = READERS.take();
+            let of_set = self.later.iter().filter(|reader| reader.set == set);
+            self.demand = of_set.map(|reader| reader.demand).max().unwrap_or_default();
+        }
+        is_by_a_lock
     }
 
-    /// Begins a poll by a Lock.
-    pub fn enter(&mut self, set: usize) {
-        self.later = READERS.take();
-        self.is_held_up = self.later.iter().any(|reader| reader.set == set && reader.is_at_limit);
-    }
-
-    /// Ends it. This Lock has this many records `inside`, and was polled with `waker`.
-    pub fn leave(&mut self, set: usize, inside: usize, waker: &Waker) {
-        for Reader { found, is_at_limit, .. } in self.later.iter_mut().filter(|it| it.set == set) {
-            found.records = found.records.max(inside + self.earlier.records + 1);
-            if *is_at_limit && !found.held_up.iter().any(|known| known.will_wake(waker)) {
-                found.held_up.push(waker.clone());
+    /// This Lock has this many records `inside`, and `signal` has it polled again.
+    pub(super) fn leave(&mut self, set: usize, inside: usize, is_stuck: bool, signal: &Arc<Signal>) {
+        for Reader { set: of_reader, demand, found } in &mut self.later {
+            // A Lock on another set can stand between the two.
+            if *of_reader == set || found.records > 0 {
+                found.records = found.records.max(inside + self.earlier.records + 1);
+            }
+            if *of_reader == set && *demand != Demand::Everything {
+                (found.was_polled, found.is_stuck) = (true, found.is_stuck || is_stuck);
+                if !found.held_up.iter().any(|known| Arc::ptr_eq(known, signal)) {
+                    found.held_up.push(signal.clone());
+                }
             }
         }
-        self.is_held_up = false;
+        self.demand = Demand::Everything;
         drop(Hidden(std::mem::take(&mut self.later)));
     }
 
-    /// Whether the input has to be polled though the Lock is at a limit.
     #[inline(always)]
-    pub fn must_poll_at_limit(&self) -> bool {
-        self.earlier.records > 0 && self.excess < self.earlier.records.saturating_mul(2) + SLACK
+    pub(super) fn has_later(&self) -> bool {
+        !self.later.is_empty()
+    }
+
+    pub(super) fn is_earlier_stuck(&self) -> bool {
+        self.earlier.is_stuck
+    }
+
+    /// How many items the Lock reads though it wants no more. Once other sources have used up its
+    /// allowance, it polls only to reach an earlier Lock that has been woken.
+    pub(super) fn items_past_limit(&self) -> usize {
+        let Earlier { records, held_up, .. } = &self.earlier;
+        let allowance = if *records > 0 { records.saturating_mul(2) + SLACK } else { 0 };
+        let is_woken = self.from_elsewhere < SLACK && held_up.iter().any(|it| it.is_awake());
+        allowance.saturating_sub(self.excess).max(is_woken.into())
     }
 
     /// Shows itself to the Locks in its input, until what this returns is dropped.
-    pub fn begin_read(&mut self, set: usize, is_at_limit: bool) -> Hidden {
-        let mut found = std::mem::take(&mut self.earlier);
-        if !is_at_limit {
-            found.held_up.drain(..).for_each(Waker::wake);
+    pub(super) fn begin_read(&mut self, set: usize, demand: Demand) -> Hidden {
+        let mut found = Earlier { is_stuck: false, was_polled: false, ..std::mem::take(&mut self.earlier) };
+        if demand < std::mem::replace(&mut self.last_demand, demand) {
+            found.held_up.drain(..).for_each(|signal| signal.raise(EVENTS));
         }
-        self.later.push(Reader { set, is_at_limit, found });
+        self.later.push(Reader { set, demand, found });
         Hidden(READERS.replace(std::mem::take(&mut self.later)))
     }
 
-    pub fn end_read(&mut self, outside: Hidden, items: usize) {
+    pub(super) fn end_read(&mut self, outside: Hidden, items: usize) {
         self.later = READERS.take();
         drop(outside);
-        if let Some(Reader { found, is_at_limit, .. }) = self.later.pop() {
+        if let Some(Reader { found, demand, .. }) = self.later.pop() {
+            let is_afresh = found.was_polled || demand == Demand::Everything;
+            self.from_elsewhere = if is_afresh { 0 } else { self.from_elsewhere + items };
             self.earlier = found;
-            self.excess = if is_at_limit { self.excess + items } else { 0 };
+            self.excess = if demand == Demand::Everything { 0 } else { self.excess + items };
         }
     }
 }

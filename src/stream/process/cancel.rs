@@ -5,7 +5,7 @@ use ahash::AHashSet;
 use tokio::time::Instant;
 
 use super::driver::Driver;
-use super::failure::{BackingOff, Unfinished};
+use super::failure::{BackingOff, Running, Unfinished};
 use crate::stream::buffer::{Buffer, Returned};
 use crate::stream::error::{Cause, Error, HandedBack};
 use crate::stream::intake::Cancellation;
@@ -34,7 +34,13 @@ where
         overdue.sort_by_key(|&(worker, ..)| worker);
         let mut table = intake.connection.set.table();
         for holds in overdue.chunk_by(|one, other| one.0 == other.0) {
-            let lag = self.runner.take_lag(holds[0].0);
+            let worker = holds[0].0;
+            if let Some(Some(Running { is_a_handler: true, .. })) =
+                self.failures.running.get(worker as usize)
+            {
+                continue;
+            }
+            let lag = self.runner.take_lag(worker);
             for &(_, hold, since) in holds {
                 table.extend_lease(hold, since.saturating_add(lag));
                 table.step();

@@ -52,7 +52,8 @@ impl<B: Buffer, S: Section<B::Work>, M: Keep<B::Work>> Process<B, S, M> {
     }
 
     /// Runs `body` on each item. Unlike in a loop over `next()`, the records that have been read go
-    /// on while `body` awaits, so it may use a pool, or a key, that their sections use too.
+    /// on while `body` awaits, so it may use a pool, or a key, that their sections use too. An error
+    /// that holds keys waits for its turn in `body`: see [`on_failure`](Self::on_failure).
     ///
     /// # Cancel safety
     ///

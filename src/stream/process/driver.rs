@@ -9,7 +9,7 @@ use std::task::{Context, Poll};
 
 use super::failure::{Failure, Failures, Running, Unfinished};
 use crate::stream::buffer::Buffer;
-use crate::stream::intake::ClosedOnDrop;
+use crate::stream::intake::{ClosedOnDrop, Demand};
 use crate::stream::mode::{Keep, Mode};
 use crate::stream::permit::{Permit, Spares, Stop};
 use crate::stream::progress::{Origins, Outputs};
@@ -85,21 +85,53 @@ where
         {
             self.guarded(cx, |driver, cx| driver.round(cx, false));
         }
+        if self.intake.enter_stage() {
+            return self.poll_for_a_lock(cx);
+        }
+        self.next_output(cx)
+    }
+
+    #[inline(always)]
+    fn next_output(&mut self, cx: &mut Context<'_>) -> Poll<Option<Output<B, S, M>>> {
         match self.outputs.next() {
             Some(item) => Poll::Ready(Some(item)),
-            None => self.guarded(cx, Self::run_as_a_stage),
+            None => self.guarded(cx, Self::run),
         }
+    }
+
+    #[inline(never)]
+    fn poll_for_a_lock(&mut self, cx: &mut Context<'_>) -> Poll<Option<Output<B, S, M>>> {
+        let polled = if self.intake.stage.demand == Demand::Nothing {
+            self.keep_going(cx);
+            Poll::Pending
+        } else {
+            self.next_output(cx)
+        };
+        let is_idle = self.is_idle() && !self.intake.exchange.scheduler.can_start_any();
+        self.intake.leave_stage(self.outputs.len(), is_idle);
+        polled
+    }
+
+    #[inline(always)]
+    fn is_idle(&self) -> bool {
+        self.intake.exchange.scheduler.workers.busy() == 0 && self.failures.backing_off.is_empty()
     }
 
     /// Works on the records that have been read, without reading more or giving an item.
     pub fn keep_going(&mut self, cx: &mut Context<'_>) {
+        self.begin_poll();
         self.intake.input.is_held_up = true;
-        self.intake.connection.listener.stay_awake();
         while !self.intake.must_yield(cx)
             && (self.guarded(cx, |driver, cx| driver.round(cx, true)) || !self.intake.sleep(cx))
         {
         }
         self.intake.input.is_held_up = false;
+    }
+
+    #[inline(always)]
+    fn begin_poll(&mut self) {
+        self.intake.ensure_open(State::Running, M::CANCELS, || self.runner.measure_lag());
+        self.intake.connection.listener.stay_awake();
     }
 
     /// Does `work`. If a section panics, it frees that section's keys before the panic goes on.
@@ -126,20 +158,9 @@ where
         }
     }
 
-    fn run_as_a_stage(&mut self, cx: &mut Context<'_>) -> Poll<Option<Output<B, S, M>>> {
-        let is_a_stage = self.intake.enter_stage();
-        let polled = self.run(cx);
-        if is_a_stage {
-            self.intake.leave_stage(self.outputs.len(), cx.waker());
-        }
-        polled
-    }
-
-    #[inline(always)]
     fn run(&mut self, cx: &mut Context<'_>) -> Poll<Option<Output<B, S, M>>> {
-        self.intake.ensure_open(State::Running, M::CANCELS, || self.runner.measure_lag());
         let fail = |error| (M::item(Err(error)), Origins::default());
-        self.intake.connection.listener.stay_awake();
+        self.begin_poll();
         while !self.intake.must_yield(cx) {
             let has_progressed = self.round(cx, self.may_start);
             if let Some(item) = self.outputs.next() {
@@ -151,8 +172,7 @@ where
             if has_progressed {
                 continue;
             }
-            if self.intake.exchange.scheduler.workers.busy() == 0
-                && self.failures.backing_off.is_empty()
+            if self.is_idle()
                 && let Some(last) = self.intake.end_of_run()
             {
                 return Poll::Ready(last.map(fail));
@@ -213,6 +233,8 @@ where
     #[cold]
     fn pass_panic_on(&mut self, cx: &mut Context<'_>) {
         self.intake.round(cx, false, false);
+        // The wake-up of a drain's signal may have been taken, and not acted on.
+        self.intake.connection.has_events = true;
         self.cancel_revoked();
         if let Some(panic) = self.panics.pop_front() {
             resume_unwind(panic);

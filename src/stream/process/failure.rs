@@ -147,7 +147,7 @@ where
     /// A failure whose keys have been lost, or that comes after a drain's deadline, is not handled.
     pub(super) fn start_handlers(&mut self) {
         while let Some((worker, job, failure)) = self.failures.unhandled.pop_front() {
-            match job.permit.run_on() {
+            match job.permit.run_without_lease() {
                 Ok(()) if self.failures.drained.is_none() => {
                     self.start_handler(worker, job, failure)
                 }

@@ -17,6 +17,7 @@ impl<B: Buffer, S: Section<B::Work>, M: Keep<B::Work>> Process<B, S, M> {
     ///
     /// The Lock reads at most `window` records past the oldest whose output has not been yielded,
     /// so one slow record can stop the input. A chunk's output comes at its first record's turn.
+    /// With [`spawned`](Self::spawned), outputs that wait to be taken count as yielded.
     ///
     /// ```
     /// use std::time::Duration;

@@ -20,7 +20,8 @@ where
     ItemOf<B, S, M>: Send,
 {
     /// Runs the sections on Tokio tasks, on every core. They start at once, and go on whether or not
-    /// the outputs are being taken, so the consumer's loop may wait for anything. It goes last in the
+    /// the outputs are being taken, so the consumer's loop may wait for their keys or their pool. Only
+    /// an error that holds keys waits for the consumer: see [`on_failure`](Self::on_failure). It goes last in the
     /// chain, and needs the input, the functions and the records to be `Send + 'static`.
     ///
     /// A key moves on only when its section has really stopped, whatever has cancelled it. The input

@@ -43,7 +43,7 @@ struct Channel<T> {
 /// polled.
 ///
 /// A section that panics frees its keys, and the panic goes on to whoever polls this. No other
-/// section starts until it has, and no checkpoint passes its record.
+/// record is given to a task until it has, and no checkpoint passes its record.
 ///
 /// Dropping it cancels the sections. Each key moves on when its section has really stopped, and then
 /// the tasks end. [`close`](Self::close) waits for that.

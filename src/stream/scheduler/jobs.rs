@@ -101,17 +101,17 @@ impl Jobs {
         self.holds.shrink_if_sparse();
     }
 
-    /// Makes jobs for the free workers, all but `kept`.
+    /// Makes jobs for the free workers, all but `reserved`.
     #[inline(always)]
     pub fn fill<B: Buffer>(
         &mut self,
         table: &mut TableAccess<'_, B::Key>,
         scheduler: &mut Scheduler,
-        kept: usize,
+        reserved: usize,
         kinship: &Kinship<'_, B>,
         mut second: Option<&mut SecondGrants<B::Key>>,
     ) {
-        while let Some(lane) = scheduler.next_lane(kept) {
+        while let Some(lane) = scheduler.next_lane(reserved) {
             if lane == Lane::Retries {
                 if let Some(grant) = scheduler.pop(lane)
                     && scheduler.begin(table, lane, grant)

@@ -9,8 +9,12 @@
 //!
 //! Each lane is first in, first out, and a key is in a lane once at most, so ready keys take turns
 //! whatever their backlog. The input is read to fill the turns of the new lane. A record that only
-//! joins a key's queue does not use up such a turn: the worker is kept for the input until that
+//! joins a key's queue does not use up such a turn: the worker is reserved for the input until that
 //! gives a record which can start, or has no more, or the buffer is full.
+//!
+//! Two shortcuts follow the same rule: a new record for which a worker is free starts without
+//! passing through its lane, and a *hurried* Lock reserves no worker. [`shaping`] can put a grant off
+//! for its key's pace, and `intake::read` cuts the reading down to the Lock's limits.
 //!
 //! With *groups*, the first attempts of each group are one queue, and the groups take turns. The
 //! input is then read as far as the buffer allows, since any record may be of a quiet group.
@@ -245,7 +249,7 @@ impl Scheduler {
         !is_busy || self.last_batch_at.get_or_insert_with(Instant::now).elapsed() >= BATCH_INTERVAL
     }
 
-    /// Notes that this many items were read, and returns how many workers to keep for them.
+    /// Notes that this many items were read, and returns how many workers to reserve for them.
     #[inline(always)]
     pub fn note_read(&mut self, items: usize) -> usize {
         if items == 0 || self.has_groups() {
@@ -256,13 +260,13 @@ impl Scheduler {
     }
 
     /// Notes that this many of the records that were read have been granted, and returns how many of
-    /// the `kept` workers are still kept. In a hurry, a record that joins a queue does use up a turn.
+    /// the `reserved` workers are still reserved. In a hurry, a record that joins a queue does use up a turn.
     #[inline(always)]
-    pub fn note_granted(&mut self, kept: usize, granted: usize) -> usize {
-        if self.is_hurried && granted < kept {
+    pub fn note_granted(&mut self, reserved: usize, granted: usize) -> usize {
+        if self.is_hurried && granted < reserved {
             self.last_first_attempt = Lane::New;
         }
-        if self.is_hurried { 0 } else { kept.saturating_sub(granted) }
+        if self.is_hurried { 0 } else { reserved.saturating_sub(granted) }
     }
 
     /// How many more retries may run while first attempts wait. A single worker alternates.
@@ -272,11 +276,11 @@ impl Scheduler {
         limit.saturating_sub(self.workers.retrying())
     }
 
-    /// The lane whose turn it is, while more than `kept` workers are free.
+    /// The lane whose turn it is, while more than `reserved` workers are free.
     #[inline(always)]
-    pub fn next_lane(&self, kept: usize) -> Option<Lane> {
+    pub fn next_lane(&self, reserved: usize) -> Option<Lane> {
         let has = |lane| self.len(lane) > 0;
-        if self.is_empty() || self.workers.free() <= kept {
+        if self.is_empty() || self.workers.free() <= reserved {
             None
         } else if has(Lane::Retries) && self.retry_room() > 0 {
             Some(Lane::Retries)

@@ -8,6 +8,8 @@ use std::pin::Pin;
 use std::task::{Context, Waker};
 use std::time::Duration;
 
+use smallvec::SmallVec;
+
 use super::{Grant, Lane};
 use crate::metrics::nanos;
 use crate::set::{Sleep, sleep};
@@ -69,6 +71,11 @@ impl Quota {
         Self { burst: starts, ..self }
     }
 
+    /// The earliest start on a key whose quota is whole at `whole_at`.
+    fn earliest(self, whole_at: Nanos) -> Nanos {
+        whole_at.saturating_sub(self.interval.saturating_mul((self.burst - 1).into()))
+    }
+
     #[track_caller]
     fn spread(starts: u32, period: Duration) -> Self {
         let starts = crate::nonzero("starts", starts as usize) as u64;
@@ -76,10 +83,20 @@ impl Quota {
     }
 }
 
+/// When a key's quota is whole again.
+#[derive(Clone, Copy)]
+struct Paced {
+    /// After the starts that have been reserved too.
+    planned: Nanos,
+    /// After those that have happened.
+    actual: Nanos,
+    /// Keeps the key in the table.
+    claim: Claim,
+}
+
 #[derive(Default)]
 pub(in crate::stream) struct Pace {
-    /// When each key's quota is whole again, with a claim that keeps the key in the table.
-    keys: BTreeMap<KeyId, (Nanos, Claim)>,
+    keys: BTreeMap<KeyId, Paced>,
     by_time: BTreeSet<(Nanos, KeyId)>,
     /// First attempts, by the time at which they may start.
     waiting: BTreeMap<(Nanos, HoldId), (Lane, Grant)>,
@@ -96,35 +113,41 @@ impl Pace {
         quota: Quota,
         earliest: Nanos,
     ) -> Nanos {
-        let claims: Vec<_> = holds.iter().flat_map(|&hold| table.claims_of(hold)).collect();
-        let tolerance = quota.interval.saturating_mul((quota.burst - 1).into());
-        let allowed =
-            claims.iter().map(|claim| self.whole_at(claim.key()).saturating_sub(tolerance));
-        let at = allowed.fold(earliest, Nanos::max);
-        // The holds of a chunk are all on one key, and it is one start.
-        let whole: Vec<_> = claims.iter().map(|claim| self.whole_at(claim.key()).max(at)).collect();
-        for (claim, whole_at) in claims.into_iter().zip(whole) {
-            self.put_off(table, claim, whole_at.saturating_add(quota.interval));
+        let keys = self.keys_of(table, holds);
+        let at = keys.iter().map(|key| quota.earliest(key.planned)).fold(earliest, Nanos::max);
+        for key in keys {
+            self.update(table, Paced { planned: key.planned.max(at).saturating_add(quota.interval), ..key });
         }
         at
     }
 
+    /// When a start that was reserved may happen. Readers whose times have passed while they had no
+    /// worker would otherwise start together.
+    pub fn allowed_at<K>(&self, table: &Table<K>, hold: HoldId, quota: Quota) -> Nanos {
+        self.keys_of(table, &[hold]).iter().map(|key| quota.earliest(key.actual)).max().unwrap_or(0)
+    }
+
     /// Notes that a start which was reserved is happening now, which may be later than planned.
     pub fn note_start<K>(&mut self, table: &mut Table<K>, holds: &[HoldId], quota: Quota) {
-        for claim in holds.iter().flat_map(|&hold| table.claims_of(hold)).collect::<Vec<_>>() {
-            self.put_off(table, claim, table.now().saturating_add(quota.interval));
+        for key in self.keys_of(table, holds) {
+            let actual = key.actual.max(table.now()).saturating_add(quota.interval);
+            self.update(table, Paced { actual, planned: key.planned.max(actual), ..key });
         }
     }
 
-    fn whole_at(&self, key: KeyId) -> Nanos {
-        self.keys.get(&key).map_or(0, |(at, _)| *at)
+    /// A key is there once for each of its holds, as in a chunk, and all get the same update.
+    fn keys_of<K>(&self, table: &Table<K>, holds: &[HoldId]) -> SmallVec<[Paced; 2]> {
+        let paced = |claim: Claim| *self.keys.get(&claim.key()).unwrap_or(&Paced { planned: 0, actual: 0, claim });
+        holds.iter().flat_map(|&hold| table.claims_of(hold)).map(paced).collect()
     }
 
-    fn put_off<K>(&mut self, table: &mut Table<K>, claim: Claim, until: Nanos) {
-        let (at, _) = self.keys.entry(claim.key()).or_insert_with(|| (0, table.copy_claim(claim)));
-        self.by_time.remove(&(*at, claim.key()));
-        *at = until.max(*at);
-        self.by_time.insert((*at, claim.key()));
+    fn update<K>(&mut self, table: &mut Table<K>, paced: Paced) {
+        let key = paced.claim.key();
+        match self.keys.insert(key, paced) {
+            Some(old) => _ = self.by_time.remove(&(old.planned, key)),
+            None => _ = table.copy_claim(paced.claim),
+        }
+        self.by_time.insert((paced.planned, key));
     }
 
     pub fn wait<K>(&mut self, table: &mut Table<K>, until: Nanos, lane: Lane, grant: Grant) {
@@ -145,7 +168,7 @@ impl Pace {
             return false;
         };
         self.by_time.remove(&(at, key));
-        self.keys.remove(&key).into_iter().for_each(|(_, claim)| table.drop_claim(claim));
+        self.keys.remove(&key).into_iter().for_each(|paced| table.drop_claim(paced.claim));
         true
     }
 

@@ -35,15 +35,15 @@ impl Shaping {
             (&mut self.pace, label.quota, lane == Lane::Retries)
         {
             let now = table.now();
-            if std::mem::replace(&mut label.has_waited, true) {
-                pace.note_start(table, &[grant.hold], quota);
-            } else if let at = pace.reserve(table, &[grant.hold], quota, now)
-                && at > now
-            {
+            let has_waited = std::mem::replace(&mut label.has_waited, true);
+            let reserved = if has_waited { now } else { pace.reserve(table, &[grant.hold], quota, now) };
+            let at = reserved.max(pace.allowed_at(table, grant.hold, quota));
+            if at > now {
                 self.labels.set(lane, grant.slot, label);
                 pace.wait(table, at, lane, grant);
                 return false;
             }
+            pace.note_start(table, &[grant.hold], quota);
         }
         self.labels.note_running(worker, label);
         self.groups.iter_mut().for_each(|groups| groups.note_started(label.group));
