@@ -36,6 +36,7 @@ pub(super) struct Detailed<K> {
     /// It keeps its claims for as long as it is at the table, so that it can ask again.
     claims: Vec<Claim>,
     stage: Stage,
+    has_yielded: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -50,7 +51,15 @@ enum Stage {
 impl<K> Detailed<K> {
     fn new(keys: Vec<HashedKey<K>>, claims: Vec<Claim>) -> Box<Self> {
         let (terms, stage) = (Terms::DEFAULT, Stage::New);
-        Box::new(Self { keys, terms, max_waiting: u64::MAX, state: State::Held, claims, stage })
+        Box::new(Self {
+            keys,
+            terms,
+            max_waiting: u64::MAX,
+            state: State::Held,
+            claims,
+            stage,
+            has_yielded: false,
+        })
     }
 }
 
@@ -115,11 +124,10 @@ impl<'a, K: Key> Request<'a, K> {
         has_budget: bool,
     ) -> Poll<Result<HoldId, Reason>> {
         let (set, request) = self.detail().expect("a request was polled after it completed");
-        let is_new = matches!(request.stage, Stage::New);
         request.join(set);
         // It takes its place in the queue before it lets other tasks run, so that order is kept. It
         // yields only once, since under a nested executor the task's budget never comes back.
-        if is_new && !has_budget {
+        if !has_budget && !std::mem::replace(&mut request.has_yielded, true) {
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }

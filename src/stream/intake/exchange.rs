@@ -115,8 +115,9 @@ impl<K: Eq> Exchange<K> {
         room: usize,
     ) {
         if !self.arrivals.records.is_empty() {
-            // A chunk is made only when all that has been read has joined the queues.
+            // A chunk is made, or a group chosen, only when all that has been read has joined the queues.
             let starts_at_once = self.second.is_none()
+                && !self.scheduler.has_groups()
                 && self.jobs.chunk_limit == 1
                 && !(B::IS_BATCHED && self.tracker.as_ref().is_some_and(|it| it.is_ordered()));
             if starts_at_once {

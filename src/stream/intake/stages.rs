@@ -90,7 +90,13 @@ impl Stage {
     }
 
     /// This Lock has this many records `inside`, and `signal` has it polled again.
-    pub(super) fn leave(&mut self, set: usize, inside: usize, is_stuck: bool, signal: &Arc<Signal>) {
+    pub(super) fn leave(
+        &mut self,
+        set: usize,
+        inside: usize,
+        is_stuck: bool,
+        signal: &Arc<Signal>,
+    ) {
         for Reader { set: of_reader, demand, found } in &mut self.later {
             // A Lock on another set can stand between the two.
             if *of_reader == set || found.records > 0 {
@@ -127,7 +133,8 @@ impl Stage {
 
     /// Shows itself to the Locks in its input, until what this returns is dropped.
     pub(super) fn begin_read(&mut self, set: usize, demand: Demand) -> Hidden {
-        let mut found = Earlier { is_stuck: false, was_polled: false, ..std::mem::take(&mut self.earlier) };
+        let mut found =
+            Earlier { is_stuck: false, was_polled: false, ..std::mem::take(&mut self.earlier) };
         if demand < std::mem::replace(&mut self.last_demand, demand) {
             found.held_up.drain(..).for_each(|signal| signal.raise(EVENTS));
         }

@@ -116,7 +116,10 @@ impl Pace {
         let keys = self.keys_of(table, holds);
         let at = keys.iter().map(|key| quota.earliest(key.planned)).fold(earliest, Nanos::max);
         for key in keys {
-            self.update(table, Paced { planned: key.planned.max(at).saturating_add(quota.interval), ..key });
+            self.update(
+                table,
+                Paced { planned: key.planned.max(at).saturating_add(quota.interval), ..key },
+            );
         }
         at
     }
@@ -137,7 +140,9 @@ impl Pace {
 
     /// A key is there once for each of its holds, as in a chunk, and all get the same update.
     fn keys_of<K>(&self, table: &Table<K>, holds: &[HoldId]) -> SmallVec<[Paced; 2]> {
-        let paced = |claim: Claim| *self.keys.get(&claim.key()).unwrap_or(&Paced { planned: 0, actual: 0, claim });
+        let paced = |claim: Claim| {
+            *self.keys.get(&claim.key()).unwrap_or(&Paced { planned: 0, actual: 0, claim })
+        };
         holds.iter().flat_map(|&hold| table.claims_of(hold)).map(paced).collect()
     }
 

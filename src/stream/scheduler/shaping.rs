@@ -36,7 +36,8 @@ impl Shaping {
         {
             let now = table.now();
             let has_waited = std::mem::replace(&mut label.has_waited, true);
-            let reserved = if has_waited { now } else { pace.reserve(table, &[grant.hold], quota, now) };
+            let reserved =
+                if has_waited { now } else { pace.reserve(table, &[grant.hold], quota, now) };
             let at = reserved.max(pace.allowed_at(table, grant.hold, quota));
             if at > now {
                 self.labels.set(lane, grant.slot, label);

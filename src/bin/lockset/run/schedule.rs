@@ -10,6 +10,7 @@ use ahash::AHashSet;
 use futures::{StreamExt, stream};
 use indicatif::ProgressBar;
 use lockset::backon::ExponentialBuilder;
+use lockset::store::StoreKey;
 use lockset::{Attempt, Checkpoint, Error, LockSet, LockStreamExt, Metrics, Reason};
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
@@ -26,6 +27,8 @@ use super::worker::Workers;
 
 const TICK: Duration = Duration::from_millis(100);
 const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(60);
+/// In bytes, as [`Reason::KeyTooLong`] has it.
+const LONGEST_STORE_NAME: usize = 1024;
 
 pub struct Schedule<'a> {
     options: &'a Options,
@@ -33,8 +36,9 @@ pub struct Schedule<'a> {
     stop: &'a Stop,
     shared: Option<&'a Shared>,
     pub workers: Workers<'a>,
-    /// Keys with a record that failed or was held back.
-    broken: RefCell<AHashSet<Key>>,
+    /// The keys of records that came back without them, because the store took them by force or
+    /// refused their names. The Lock holds a key back only from a record that has it.
+    lost_keys: RefCell<AHashSet<Key>>,
     running: Cell<usize>,
 }
 
@@ -68,7 +72,7 @@ impl<'a> Schedule<'a> {
             stop,
             shared,
             workers,
-            broken: RefCell::default(),
+            lost_keys: RefCell::default(),
             running: Cell::new(0),
         }
     }
@@ -147,7 +151,7 @@ impl<'a> Schedule<'a> {
     }
 
     async fn attempt(&self, record: &Record, attempt: Attempt) -> Result<(), Failure> {
-        if record.keys.iter().any(|key| self.broken.borrow().contains(key)) {
+        if record.keys.iter().any(|key| self.lost_keys.borrow().contains(key)) {
             return Err(Failure::HeldBack);
         }
         let arguments =
@@ -186,7 +190,7 @@ impl<'a> Schedule<'a> {
         summary: &mut Summary,
         unfinished: &mut Unfinished,
     ) {
-        let (failure, record) = match outcome {
+        let (failure, mut record) = match outcome {
             Ok(record) => {
                 summary.succeeded += 1;
                 return record.keys.iter().for_each(|key| summary.count(key));
@@ -201,6 +205,11 @@ impl<'a> Schedule<'a> {
             Err(Error::Lock { reason: reason @ Reason::KeyTooLong, record }) => {
                 (Failure::Unusable(reason.to_string()), record)
             }
+            // A name that the store would refuse is a fault of the record's own.
+            Err(Error::Lock { reason: Reason::HeldBack, record }) if self.is_too_long(&record) => {
+                (Failure::Unusable(Reason::KeyTooLong.to_string()), record)
+            }
+            Err(Error::Lock { reason: Reason::HeldBack, record }) => (Failure::HeldBack, record),
             Err(other) => match other.into_record() {
                 Some(record) => (Failure::Stopped, record),
                 None => return,
@@ -214,14 +223,22 @@ impl<'a> Schedule<'a> {
                 self.printer.say(format_args!("{} failed: {failure}", record.place));
             }
         }
-        // The record still holds its keys, so nothing on them can start before they are marked.
         if !matches!(failure, Failure::Stopped) {
             record.keys.iter().for_each(|key| summary.count(key));
             if !self.options.keep_going {
-                self.broken.borrow_mut().extend(record.keys.iter().cloned());
+                if record.holds_keys() {
+                    record.hold_back();
+                } else if !matches!(failure, Failure::HeldBack) {
+                    self.lost_keys.borrow_mut().extend(record.keys.iter().cloned());
+                }
             }
         }
         unfinished.add(record.settle());
+    }
+
+    fn is_too_long(&self, record: &Record) -> bool {
+        let mut names = record.keys.iter().map(|key| key.store_name(&self.options.sharing.set));
+        self.shared.is_some() && names.any(|name| name.len() > LONGEST_STORE_NAME)
     }
 
     fn limit(&self, jobs: usize, metrics: &Metrics) -> Limit {
