@@ -12,6 +12,7 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
@@ -43,16 +44,17 @@ async fn deliver(change: Change, lull_at: u64) -> Change {
 }
 
 /// The target: a file with a line for each write, behind a connection that is slow and unreliable.
-struct Replica(File);
+#[derive(Clone)]
+struct Replica(Arc<File>);
 
 impl Replica {
-    async fn write(&self, change: Change, attempt: u32) -> io::Result<()> {
+    async fn write(self, change: Change, attempt: u32) -> io::Result<()> {
         tokio::time::sleep(Duration::from_millis(change.position % 7)).await;
         if change.position.is_multiple_of(13) && attempt < 3 {
             return Err(io::ErrorKind::ConnectionReset.into());
         }
         // Lines of 16 bytes never cross a page, so a kill cannot tear one.
-        (&self.0).write_all(format!("{:010} {:04}\n", change.position, change.row).as_bytes())
+        (&*self.0).write_all(format!("{:010} {:04}\n", change.position, change.row).as_bytes())
     }
 }
 
@@ -72,22 +74,23 @@ fn save_checkpoint(directory: &Path, checkpoint: &Checkpoint) -> io::Result<()> 
     writeln!(io::stdout(), "{position}")
 }
 
-#[tokio::main(flavor = "current_thread")]
+#[tokio::main]
 async fn apply(directory: &Path, lull_at: u64) -> Result<(), Box<dyn Error>> {
     let resume_after = load_checkpoint(directory)?;
     let file = File::options().create(true).append(true).open(directory.join("replica"))?;
-    let replica = &Replica(file);
+    let replica = Replica(Arc::new(file));
     let rows = LockSet::<u64>::new("rows");
     let checkpoint = Checkpoint::for_unique_positions();
     let backoff = ExponentialBuilder::new().with_min_delay(Duration::from_millis(2));
 
-    let mut applied = stream::iter(change_log().filter(|c| Some(c.position) > resume_after))
-        .then(|change| deliver(change, lull_at))
+    let mut applied = stream::iter(change_log().filter(move |c| Some(c.position) > resume_after))
+        .then(move |change| deliver(change, lull_at))
         .lock_by(&rows, |change| change.row)
         .lease(Duration::from_secs(30))
-        .try_process(32, |change, attempt| replica.write(change, attempt.number()))
+        .try_process(32, move |change, attempt| replica.clone().write(change, attempt.number()))
         .retry(backoff, |error| error.kind() == io::ErrorKind::ConnectionReset)
         .checkpoint(&checkpoint, |change| change.position)
+        .spawned()
         .enumerate();
     while let Some((count, outcome)) = applied.next().await {
         // A change that fails for good is not settled, so the next run starts with it.

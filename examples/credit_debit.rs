@@ -67,19 +67,26 @@ async fn two_streams(postings: &[Posting], ledger: &Ledger, accounts: &LockSet<u
 }
 
 /// One merged stream keeps each account's whole order, and so every running balance. `process` is
-/// the Lock, the critical section and the Unlock in one operator, and is the fastest form.
+/// the Lock, the critical section and the Unlock in one operator, and `spawned` runs the sections
+/// on Tokio tasks, so they own what they use.
 async fn one_stream(postings: &[Posting], ledger: &Ledger, accounts: &LockSet<u64>) {
+    let (postings, ledger) = (postings.to_vec(), ledger.clone());
     stream::iter(postings)
         .lock_by(accounts, |posting| posting.account)
-        .process(CONCURRENCY, |posting| ledger.post(posting))
+        .process(CONCURRENCY, move |posting| {
+            let ledger = ledger.clone();
+            async move { ledger.post(&posting).await }
+        })
+        .spawned()
         .count()
         .await;
 }
 
 /// A busy account's postings still take a round trip each, one after another. In chunks, one round
-/// trip serves all that are waiting for the account.
+/// trip serves all that are waiting for the account. Without `spawned` the sections run in the
+/// caller's task, and may borrow.
 async fn in_chunks(postings: &[Posting], ledger: &Ledger, accounts: &LockSet<u64>) {
-    stream::iter(postings)
+    stream::iter(postings.iter().copied())
         .lock_by(accounts, |posting| posting.account)
         .in_chunks(100)
         .process(CONCURRENCY, |chunk| async move { ledger.post_all(&chunk).await })
@@ -117,7 +124,7 @@ async fn compare() -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-#[tokio::main(flavor = "current_thread")]
+#[tokio::main]
 async fn main() -> ExitCode {
     let Err(error) = compare().await else { return ExitCode::SUCCESS };
     // An error can quote a field that has a line break in it.

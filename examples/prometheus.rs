@@ -27,6 +27,7 @@ async fn post_credits(accounts: LockSet<u64>) {
         .named("credits")
         .max_waiting(1_000)
         .process(256, |_| sleep(Duration::from_millis(40)))
+        .spawned()
         .collect()
         .await
 }

@@ -1,6 +1,7 @@
 //! Postings, and a generated bank's worth of them.
 
 /// A credit or a debit. Money is in cents.
+#[derive(Clone, Copy)]
 pub struct Posting {
     /// Its place in the bank's order, from 0.
     pub index: usize,

@@ -1,7 +1,7 @@
 //! A stand-in for a database, with no locking of its own between a read and a write.
 
-use std::cell::RefCell;
 use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use crate::bank::Posting;
@@ -26,30 +26,32 @@ pub struct Books {
     pub journal: Vec<Entry>,
 }
 
+/// Clones share the books, as those of a connection pool do.
+#[derive(Clone)]
 pub struct Ledger {
     round_trip: Duration,
-    books: RefCell<Books>,
+    books: Arc<Mutex<Books>>,
 }
 
 impl Ledger {
     pub fn new(round_trip: Duration) -> Self {
-        Self { round_trip, books: RefCell::default() }
+        Self { round_trip, books: Arc::default() }
     }
 
     pub async fn post(&self, posting: &Posting) {
-        self.post_all(&[posting]).await;
+        self.post_all(&[*posting]).await;
     }
 
     /// Reads, waits and writes, once for any number of postings to one account.
-    pub async fn post_all(&self, postings: &[&Posting]) {
+    pub async fn post_all(&self, postings: &[Posting]) {
         let Some(id) = postings.first().map(|posting| posting.account) else { return };
-        let mut account = self.books.borrow().accounts.get(&id).copied().unwrap_or_default();
+        let mut account = self.books.lock().unwrap().accounts.get(&id).copied().unwrap_or_default();
 
         if !self.round_trip.is_zero() {
             tokio::time::sleep(self.round_trip).await;
         }
 
-        let mut books = self.books.borrow_mut();
+        let mut books = self.books.lock().unwrap();
         for posting in postings {
             account.balance += posting.amount;
             account.postings += 1;
@@ -59,7 +61,7 @@ impl Ledger {
     }
 
     pub fn close(self) -> Books {
-        self.books.into_inner()
+        std::mem::take(&mut self.books.lock().unwrap())
     }
 }
 
