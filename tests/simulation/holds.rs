@@ -64,7 +64,7 @@ impl Simulation {
                 (ids, was_held)
             }
         };
-        self.check_loss(&ids, leased_by, !was_held);
+        self.check_loss(&ids, Some(leased_by), !was_held);
         let mut model = self.model.borrow_mut();
         model.note(if was_held { "unlock" } else { "late unlock" });
         model.requests.retain(|id, _| !ids.contains(id));
@@ -91,7 +91,7 @@ impl Simulation {
     pub fn renew_hold(&mut self) {
         let Some(mut hold) = self.take_hold() else { return };
         if let Some(is_renewed) = hold.grip.renew() {
-            self.check_renewal(&hold.ids, hold.leased_by, is_renewed);
+            self.check_renewal(&hold.ids, Some(hold.leased_by), is_renewed);
             // Even a late renewal of a batch renews the rows that are left.
             hold.leased_by = Instant::now();
         }
@@ -102,12 +102,12 @@ impl Simulation {
         let model = self.model.borrow();
         let Some(running) = self.random.choice(model.sections.values()) else { return };
         let (ids, is_renewed) = (running.ids.clone(), running.attempt.renew().is_ok());
-        let leased_by = model.requests[&ids[0]].leased_from;
+        let leased_by = running.is_overdue.then(|| model.requests[&ids[0]].leased_from);
         drop(model);
         self.check_renewal(&ids, leased_by, is_renewed);
     }
 
-    fn check_renewal(&self, ids: &[Id], leased_by: Instant, is_renewed: bool) {
+    fn check_renewal(&self, ids: &[Id], leased_by: Option<Instant>, is_renewed: bool) {
         self.check_answer(ids, leased_by, !is_renewed);
         let mut model = self.model.borrow_mut();
         model.note(if is_renewed { "renewed" } else { "late renewal" });
@@ -137,22 +137,23 @@ impl Simulation {
         }
     }
 
-    /// Checks that a hold is lost only if it may be, and is lost if it must be.
-    fn check_loss(&self, ids: &[Id], leased_by: Instant, is_lost: bool) {
+    /// Checks that a hold is lost only if it may be, and is lost if it must be. Without
+    /// `leased_by`, its lease need not have ended yet.
+    fn check_loss(&self, ids: &[Id], leased_by: Option<Instant>, is_lost: bool) {
         let model = self.model.borrow();
         let requests: Vec<_> = ids.iter().map(|id| &model.requests[id]).collect();
         if is_lost {
             return assert!(requests.iter().any(|it| it.may_be_lost()), "stolen: {requests:?}");
         }
         for request in requests {
-            let is_over = request.terms.lease.is_some_and(|lease| leased_by.elapsed() >= lease);
+            let is_over = leased_by.is_some_and(|start| request.is_past_lease(start));
             let was_told = request.second_loss.is_some_and(|loss| loss.was_told);
             assert!(!request.passed && !is_over && !was_told, "{request:?} should be lost");
         }
     }
 
     /// The same for a holder that has asked, and so must also learn of what its store has not told.
-    pub fn check_answer(&self, ids: &[Id], leased_by: Instant, is_lost: bool) {
+    pub fn check_answer(&self, ids: &[Id], leased_by: Option<Instant>, is_lost: bool) {
         self.check_loss(ids, leased_by, is_lost);
         let model = self.model.borrow();
         for request in ids.iter().map(|id| &model.requests[id]).filter(|_| !is_lost) {

@@ -239,6 +239,15 @@ impl Model {
         }
     }
 
+    /// Notes which of an actor's sections were past their lease before the poll that it has had.
+    pub fn mark_overdue(&mut self, actor: usize) {
+        for running in self.sections.values_mut().filter(|running| running.actor == actor) {
+            let request = &self.requests[&running.ids[0]];
+            let is_new = request.leased_from.elapsed().is_zero();
+            running.is_overdue |= !is_new && request.is_past_lease(request.leased_from);
+        }
+    }
+
     pub fn count(&self, is_meant: impl Fn(&Request) -> bool) -> u64 {
         self.requests.values().filter(|request| is_meant(request)).count() as u64
     }

@@ -45,6 +45,10 @@ impl Simulation {
         account.check_evicted(&revoked);
         account.check_stopped(&cancelled);
         self.follow_rejoin(&account);
+        // A panic cuts the poll short, and leaves the leases to the next.
+        if polled.is_ok() {
+            self.model.borrow_mut().mark_overdue(number);
+        }
         let is_idle = matches!(polled, Ok(Poll::Pending));
         let did_nothing = is_idle && progress(&self.model.borrow()) == before;
         assert!(is_woken || did_nothing, "actor {number} had work and was not woken");

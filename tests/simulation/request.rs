@@ -126,9 +126,12 @@ impl Request {
         self.second_loss.is_some_and(|loss| loss.reason == reason)
     }
 
+    pub fn is_past_lease(&self, start: Instant) -> bool {
+        self.terms.lease.is_some_and(|lease| start.elapsed() >= lease)
+    }
+
     pub fn lease_may_have_ended(&self) -> bool {
-        self.terms.lease.is_some_and(|lease| self.leased_from.elapsed() >= lease)
-            || self.has_lost_second(Reason::LeaseEnded)
+        self.is_past_lease(self.leased_from) || self.has_lost_second(Reason::LeaseEnded)
     }
 
     pub fn may_be_forced(&self) -> bool {

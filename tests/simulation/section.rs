@@ -27,6 +27,8 @@ pub struct Running {
     pub actor: usize,
     pub attempt: Attempt,
     pub can_fail: bool,
+    /// Whether its operator has been polled since its lease ran out, which is when that takes effect.
+    pub is_overdue: bool,
     pub ending: Option<Ending>,
     pub waker: Option<Waker>,
 }
@@ -58,7 +60,15 @@ impl Section {
         }
         let (ending, can_fail) =
             ((model.random.u8(..4) == 0).then_some(Ending::Success), !plan.is_plain);
-        let running = Running { ids: ids.clone(), actor, attempt, can_fail, ending, waker: None };
+        let running = Running {
+            ids: ids.clone(),
+            actor,
+            attempt,
+            can_fail,
+            is_overdue: false,
+            ending,
+            waker: None,
+        };
         model.sections.insert(ids[0], running);
         let busy = model.sections.values().filter(|running| running.actor == actor).count();
         assert!(busy <= plan.concurrency, "too many sections at once");

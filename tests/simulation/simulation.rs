@@ -176,7 +176,7 @@ impl Simulation {
     fn check(&self) {
         for hold in &self.holds {
             if let Some(is_lost) = hold.grip.is_lost() {
-                self.check_answer(&hold.ids, hold.leased_by, is_lost);
+                self.check_answer(&hold.ids, Some(hold.leased_by), is_lost);
             }
         }
         self.check_counters();
