@@ -103,7 +103,7 @@ impl<K: Key> LockSet<K> {
         let end = table.end();
         for ids in slices().take_while(|ids| ids.start < end) {
             let state = table.state();
-            let holds = state.table.holds_in(ids);
+            let holds = state.table.holds_in(ids.start..ids.end.min(end));
             holders.extend(holds.map(|hold| state.history.holder(&state.table, &hold, &show)));
             table.take_break();
         }

@@ -66,3 +66,23 @@ async fn chunks_that_a_panic_kept_from_starting_come_back_from_a_drain() {
     assert_eq!(outcomes(process).await, [back(vec!["B1"], lockset::Reason::Drained)]);
     assert_idle(&set);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_drain_that_begins_as_a_section_panics_is_heard() {
+    let set = set();
+    let (drain, signal) = futures::channel::oneshot::channel::<()>();
+    let mut outputs = stream::iter(['A'])
+        .chain(stream::pending())
+        .lock_by(&set, |key| *key)
+        .drain_on(signal, secs(1))
+        .process(1, |_| async {
+            tokio::time::sleep(secs(1)).await;
+            quiet_panic();
+        });
+    assert!(futures::poll!(outputs.next()).is_pending());
+    tokio::time::sleep(secs(2)).await;
+    drain.send(()).unwrap();
+    assert!(AssertUnwindSafe(outputs.next()).catch_unwind().await.is_err());
+    let end = tokio::time::timeout(secs(60), outputs.next()).await;
+    assert!(end.expect("the drain was never heard").is_none());
+}

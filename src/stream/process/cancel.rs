@@ -105,7 +105,7 @@ where
     fn end_back_offs(
         &mut self,
         why: Stop,
-        is_picked: fn(&Self, &BackingOff<B::Key, B::Work>) -> bool,
+        is_picked: impl Fn(&Self, &BackingOff<B::Key, B::Work>) -> bool,
     ) {
         let picked = self.failures.backing_off.iter().filter(|(_, job)| is_picked(self, job));
         for tag in picked.map(|(tag, _)| tag).collect::<Vec<_>>() {

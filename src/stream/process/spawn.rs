@@ -9,7 +9,7 @@ use tokio::runtime::Handle;
 use super::{ItemOf, Process, Spawned};
 use crate::stream::Lock;
 use crate::stream::buffer::Buffer;
-use crate::stream::mode::Keep;
+use crate::stream::mode::{Keep, Mode};
 use crate::stream::runner::{Executor, Section, Tasks};
 
 impl<B, S, M> Process<B, S, M>
@@ -100,6 +100,10 @@ where
     }
 }
 
+/// The item for a call that returns `U`.
+type Called<B, M, U> =
+    <M as Mode>::Item<U, <B as Buffer>::Work, <B as Buffer>::InputError, Infallible>;
+
 impl<B, M> Lock<B, M>
 where
     B: Buffer<Work: Send, InputError: Send> + Send + 'static,
@@ -133,15 +137,11 @@ where
     ///
     /// If `threads` is 0, or outside a Tokio runtime.
     #[track_caller]
-    pub fn process_blocking<F, U>(
-        self,
-        threads: usize,
-        section: F,
-    ) -> Spawned<M::Item<U, B::Work, B::InputError, Infallible>>
+    pub fn process_blocking<F, U>(self, threads: usize, section: F) -> Spawned<Called<B, M, U>>
     where
         F: Fn(B::Work) -> U + Send + Sync + 'static,
         U: Send + 'static,
-        M::Item<U, B::Work, B::InputError, Infallible>: Send,
+        Called<B, M, U>: Send,
     {
         let section = Arc::new(section);
         let call = move |work| {
