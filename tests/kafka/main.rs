@@ -5,5 +5,6 @@
 mod commits;
 mod flow;
 mod rebalances;
+mod scheduling;
 mod settings;
 mod support;

@@ -13,6 +13,7 @@ mod lost_holds;
 mod outages;
 #[cfg(feature = "postgres")]
 mod proxy;
+mod scheduling;
 mod schema;
 mod streams;
 mod transactions;
