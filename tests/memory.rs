@@ -1,13 +1,21 @@
 //! What a set and its Locks allocate, measured by a counting allocator.
 
+#[macro_use]
+#[path = "faults/interfaces.rs"]
+mod interfaces;
+
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
-use std::future::poll_fn;
+use std::future::{poll_fn, ready};
+use std::ops::Range;
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
+use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
 use futures::stream::LocalBoxStream;
 use futures::{StreamExt, stream};
-use lockset::{LockSet, LockStreamExt};
+use interfaces::{Interface, Options, Outcomes, Rig, poll_once};
+use lockset::{LockSet, LockStreamExt, Metrics};
 
 thread_local! {
     // Counted for each thread, so that the tests can run side by side.
@@ -45,6 +53,7 @@ enum Form {
 
 const FORMS: [Form; 2] = [Form::Pair, Form::Process];
 const KIB: isize = 1024;
+const HOUR: Duration = Duration::from_secs(3600);
 
 /// An input that gives `key(n)` for each `n` below `limit`, which can be raised later.
 fn pipeline<'a>(
@@ -181,4 +190,136 @@ fn a_guard_on_a_free_key_allocates_nothing() {
     assert_no_allocation_for_each_record("guards", |records| {
         (0..records).for_each(|key| drop(set.lock(key).blocking()));
     });
+}
+
+/// The size of a burst, and which of its keys outlives it: the first, or the one at its peak.
+const BURST: i64 = 100_000;
+const SURVIVORS: [i64; 2] = [0, BURST - 1];
+
+in_interfaces!(holds:
+    a_burst_of_holds_is_returned_though_one_is_kept,
+    a_burst_of_leases_is_returned_though_one_is_kept
+);
+in_interfaces!(locks: a_burst_of_waiting_records_is_returned_though_one_still_waits);
+in_interfaces!(sections: a_burst_of_back_offs_is_returned_though_one_goes_on);
+
+#[track_caller]
+fn assert_under_a_tenth(start: isize, peak: isize) {
+    let (peak, left) = (peak - start, LIVE_BYTES.get() - start);
+    println!("{left} bytes are left of {peak}: {:.1}%", 100.0 * left as f64 / peak as f64);
+    assert!(left < peak / 10, "{left} bytes are left of {peak}");
+}
+
+#[test]
+#[ignore = "takes seconds in a debug build"]
+fn a_million_guards_are_returned_though_one_is_kept() {
+    const KEYS: u64 = 1_000_000;
+    for survivor in [0, KEYS - 1] {
+        let (start, set) = (LIVE_BYTES.get(), LockSet::new("keys"));
+        let mut guards: Vec<_> = (0..KEYS).map(|key| set.try_lock(key).unwrap()).collect();
+        let peak = LIVE_BYTES.get() - size_of_val(&guards[..]) as isize;
+        let _kept = guards.swap_remove(survivor as usize);
+        drop(guards);
+        (KEYS..KEYS + 1_000).for_each(|key| drop(set.try_lock(key)));
+        assert_under_a_tenth(start, peak);
+    }
+}
+
+/// A Lock, or a source of guards, that stays open while it is given keys.
+struct Open<T> {
+    input: UnboundedSender<i64>,
+    outcomes: Outcomes<T>,
+}
+
+impl<T> Open<T> {
+    fn new(outcomes: impl FnOnce(UnboundedReceiver<i64>) -> Outcomes<T>) -> Self {
+        let (input, keys) = unbounded();
+        Self { input, outcomes: outcomes(keys) }
+    }
+
+    fn offer(&self, keys: impl IntoIterator<Item = i64>) {
+        keys.into_iter().for_each(|key| self.input.unbounded_send(key).unwrap());
+    }
+
+    /// Polls until the set's metrics are as wanted, and returns what came out.
+    fn run_until(&mut self, rig: &Rig, is_reached: impl Fn(Metrics) -> bool) -> Vec<T> {
+        let mut outputs = Vec::new();
+        for _ in 0..100_000 {
+            outputs.extend(std::iter::from_fn(|| poll_once(&mut self.outcomes)).flatten());
+            if is_reached(rig.metrics()) {
+                return outputs;
+            }
+        }
+        panic!("{:?}", rig.metrics());
+    }
+
+    /// Passes a few records through, one at a time.
+    fn run_light_traffic(&mut self, rig: &Rig) {
+        for key in BURST..BURST + 1_000 {
+            let granted = rig.metrics().granted;
+            self.offer([key]);
+            self.run_until(rig, |metrics| metrics.granted > granted);
+        }
+    }
+}
+
+fn a_burst_of_holds_is_returned_though_one_is_kept(rig: Rig) {
+    assert_holds_are_returned(rig.interface, &Options::default());
+}
+
+fn a_burst_of_leases_is_returned_though_one_is_kept(rig: Rig) {
+    assert_holds_are_returned(rig.interface, &Options { lease: Some(HOUR), ..<_>::default() });
+}
+
+fn assert_holds_are_returned(interface: Interface, options: &Options) {
+    for survivor in SURVIVORS {
+        let (start, rig) = (LIVE_BYTES.get(), Rig::new(interface));
+        let mut open = Open::new(|keys| rig.holds(keys, options));
+        let mut hold = |keys: Range<i64>| {
+            open.offer(keys.clone());
+            open.run_until(&rig, |metrics| metrics.held == keys.end as u64)
+        };
+        let before = hold(0..survivor);
+        let kept = hold(survivor..survivor + 1);
+        let after = hold(survivor + 1..BURST);
+        let peak = LIVE_BYTES.get();
+        drop((before, after));
+        open.run_light_traffic(&rig);
+        assert_under_a_tenth(start, peak);
+        assert!(!kept[0].is_lost());
+    }
+}
+
+fn a_burst_of_waiting_records_is_returned_though_one_still_waits(rig: Rig) {
+    const BUSY: Range<i64> = 0..1_000;
+    const STUCK: i64 = -1;
+    let options = Options { max_wait: Some(HOUR), max_waiting: Some(usize::MAX), ..<_>::default() };
+    for survivor in SURVIVORS {
+        let (start, rig) = (LIVE_BYTES.get(), Rig::new(rig.interface));
+        let _stuck = rig.hold(STUCK, &Options::default());
+        let busy: Vec<_> = BUSY.map(|key| rig.hold(key, &Options::default())).collect();
+        let mut open = Open::new(|keys| rig.tokens(keys, &options));
+        open.offer((0..BURST).map(|n| if n == survivor { STUCK } else { n % BUSY.end }));
+        open.run_until(&rig, |metrics| metrics.waiting == BURST as u64);
+        let peak = LIVE_BYTES.get();
+        drop(busy);
+        open.run_until(&rig, |metrics| (metrics.waiting, metrics.held) == (1, 1));
+        open.run_light_traffic(&rig);
+        assert_under_a_tenth(start, peak);
+    }
+}
+
+fn a_burst_of_back_offs_is_returned_though_one_goes_on(rig: Rig) {
+    let (start, options) = (LIVE_BYTES.get(), Options { back_off: HOUR, ..<_>::default() });
+    let mut open = Open::new(|keys| rig.sections(keys, &options, |_| ready(Err::<(), _>(()))));
+    // The last key comes alone, so that it is in no batch with the others.
+    for keys in [0..BURST - 1, BURST - 1..BURST] {
+        open.offer(keys.clone());
+        open.run_until(&rig, |metrics| metrics.held == keys.end as u64);
+    }
+    let peak = LIVE_BYTES.get();
+    (0..BURST - 1).for_each(|key| _ = rig.force(key));
+    open.run_until(&rig, |metrics| metrics.held == 1);
+    (BURST..BURST + 1_000).for_each(|key| drop(rig.hold(key, &Options::default())));
+    assert_under_a_tenth(start, peak);
 }
