@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use futures::future::BoxFuture;
-use futures::{Stream, StreamExt, stream};
+use futures::{FutureExt, Stream, StreamExt, stream};
 use loom::cell::UnsafeCell;
 use loom::future::{AtomicWaker, block_on};
 use loom::sync::atomic::{AtomicBool, Ordering};
@@ -193,28 +193,35 @@ fn sections_woken_from_another_thread_all_finish() {
     });
 }
 
-/// Gives a task a thread. One that wakes itself yields, or loom would run it for ever.
-fn spawn_task(mut task: BoxFuture<'static, ()>) {
-    let poll = move |cx: &mut Context<'_>| (task.as_mut().poll(cx), loom::thread::yield_now()).0;
-    spawn(|| block_on(poll_fn(poll)));
+fn spawn_task(task: BoxFuture<'static, ()>) {
+    spawn(|| block_on(task));
 }
 
 fn threads() -> Executor {
-    Executor { spawn: Box::new(spawn_task), threads: 1, shares_threads: true }
+    Executor { spawn: Box::new(spawn_task), threads: 1, max_tasks: 1, shares_threads: true }
 }
 
-fn start<T>((outputs, operator): (Spawned<T>, BoxFuture<'static, ()>)) -> Spawned<T> {
-    spawn_task(operator);
-    outputs
+/// Runs the operator on the consumer's thread. With a thread more, loom would take minutes.
+fn beside(operator: BoxFuture<'static, ()>, consumer: impl Future<Output = ()>) {
+    block_on(futures::future::join(consumer, operator));
+}
+
+#[test]
+fn a_consumer_on_another_thread_hears_of_an_error_and_of_the_end() {
+    explore_with(PREEMPTIONS_WITH_TASKS, |set| {
+        let lock = stream::iter([Err::<u8, _>("torn")]).lock_ok_by(set, |n| *n);
+        let (outputs, operator) = lock.process(1, ready).split(threads());
+        let items = race(|| block_on(operator), || block_on(outputs.collect::<Vec<_>>()));
+        assert_eq!(items, [Err("torn")]);
+    });
 }
 
 #[test]
 fn spawned_sections_all_finish_in_their_order() {
     explore_with(PREEMPTIONS_WITH_TASKS, |set| {
         let process = stream::iter([10, 11]).lock_by(set, |_| 1).process(1, ready);
-        let mut outputs = start(process.split(threads()));
-        assert_eq!(block_on(outputs.by_ref().collect::<Vec<_>>()), [10, 11]);
-        block_on(outputs.close());
+        let (outputs, operator) = process.split(threads());
+        beside(operator, async { assert_eq!(outputs.collect::<Vec<_>>().await, [10, 11]) });
     });
 }
 
@@ -232,35 +239,44 @@ fn endless(is_alive: Arc<AtomicBool>) -> impl Future<Output = ()> + Send {
     poll_fn(move |_| (&alive, Poll::Pending).1)
 }
 
-/// Has `stop` end a spawned section, at any point after it has been made, and takes its key.
-fn stop_a_section(
+type Outputs = Spawned<Result<(), crate::Error<u8>>>;
+
+/// A Lock with one endless section, and a check that its key moves on only after that. The check
+/// is ready once the section has been made.
+fn with_an_endless_section(
     set: &LockSet<u8>,
-    stop: fn(&LockSet<u8>, Spawned<Result<(), crate::Error<u8>>>),
-) {
+) -> (Outputs, BoxFuture<'static, ()>, impl Future<Output = impl Future<Output = ()>>) {
     let (is_alive, made) = (Arc::new(AtomicBool::new(false)), Arc::new(Event::default()));
     let (flag, event) = (is_alive.clone(), made.clone());
     let section = move |_| (endless(flag.clone()), event.fire()).0;
     let lock = stream::iter([1]).lock_by(set, |n| *n).with_error_port();
-    let outputs = start(lock.process(1, section).split(threads()));
-    block_on(poll_fn(|cx| made.poll(cx)));
-    let next = set.lock(1).enqueue();
-    stop(set, outputs);
-    let _guard = block_on(next);
-    assert!(!is_alive.load(Ordering::Relaxed));
+    let (outputs, operator) = lock.process(1, section).split(threads());
+    let check = poll_fn(move |cx| made.poll(cx)).map(|()| {
+        set.lock(1).enqueue().map(move |_guard| assert!(!is_alive.load(Ordering::Relaxed)))
+    });
+    (outputs, operator, check)
 }
 
 #[test]
 fn the_key_of_a_dropped_stream_moves_on_after_its_section() {
-    explore_with(PREEMPTIONS_WITH_TASKS, |set| stop_a_section(set, |_, outputs| drop(outputs)));
+    explore_with(PREEMPTIONS_WITH_TASKS, |set| {
+        let (outputs, operator, check) = with_an_endless_section(set);
+        spawn_task(operator);
+        let check = block_on(check);
+        drop(outputs);
+        block_on(check);
+    });
 }
 
 #[test]
 fn a_forced_key_moves_on_after_its_spawned_section() {
     explore_with(PREEMPTIONS_WITH_TASKS, |set| {
-        stop_a_section(set, |set, mut outputs| {
+        let (mut outputs, operator, check) = with_an_endless_section(set);
+        beside(operator, async move {
+            let check = check.await;
             assert_eq!(set.force_release(&1, None), Forced::Cancelling);
-            let error = block_on(outputs.next()).unwrap().unwrap_err();
-            assert_eq!(error.reason(), Some(Reason::Forced));
+            check.await;
+            assert_eq!(outputs.next().await.unwrap().unwrap_err().reason(), Some(Reason::Forced));
         });
     });
 }

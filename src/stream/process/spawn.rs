@@ -79,7 +79,7 @@ where
     /// Outside a Tokio runtime.
     #[track_caller]
     pub fn spawned_blocking(self) -> Spawned<ItemOf<B, S, M>> {
-        self.spawn_on(Executor::blocking_threads(Handle::current()))
+        self.spawn_on(Executor::blocking_threads(Handle::current(), usize::MAX))
     }
 
     #[track_caller]
@@ -99,6 +99,10 @@ where
         Spawned::new(self.driver.rebuild(|section| section, runner))
     }
 }
+
+/// A thread that finishes a call finds the next in the queue, and need not sleep until the operator
+/// has made one.
+const JOBS_PER_THREAD: usize = 4;
 
 /// The item for a call that returns `U`.
 type Called<B, M, U> =
@@ -148,6 +152,13 @@ where
             let section = section.clone();
             async move { section(work) }
         };
-        self.process(threads, call).spawned_blocking()
+        // A lease or a pace counts from when a job is queued, so such jobs have to start at once.
+        let is_timed = M::CANCELS || self.intake.exchange.scheduler.shaping.is_some();
+        let jobs = crate::nonzero("threads", threads).saturating_mul(if is_timed {
+            1
+        } else {
+            JOBS_PER_THREAD
+        });
+        self.process(jobs, call).spawn_on(Executor::blocking_threads(Handle::current(), threads))
     }
 }

@@ -227,6 +227,8 @@ where
             }
             match catch_unwind(AssertUnwindSafe(|| self.gather(cx))) {
                 Ok(Poll::Ready(())) => {}
+                // The round may have taken the wake-up that a consumer gave as it went.
+                Ok(Poll::Pending) if self.channel.0.lock().is_consumer_gone => break,
                 Ok(Poll::Pending) => {
                     if self.driver.runner.must_stay_awake() {
                         cx.waker().wake_by_ref();

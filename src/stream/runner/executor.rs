@@ -11,6 +11,8 @@ pub(crate) struct Executor {
     pub spawn: Box<dyn Fn(BoxFuture<'static, ()>) + Send + Sync>,
     /// How many tasks can usefully be looking for a section at once.
     pub threads: usize,
+    /// How many may have a section. Any further sections wait in the queue.
+    pub max_tasks: usize,
     /// Whether its tasks share threads. If not, an idle task ends, to give its thread back.
     pub shares_threads: bool,
 }
@@ -21,13 +23,14 @@ impl Executor {
         Self {
             spawn: Box::new(move |task| drop(runtime.spawn(task))),
             threads,
+            max_tasks: usize::MAX,
             shares_threads: true,
         }
     }
 
-    pub fn blocking_threads(runtime: Handle) -> Self {
+    pub fn blocking_threads(runtime: Handle, max_tasks: usize) -> Self {
         let spawn = Box::new(move |task| drop(runtime.spawn_blocking(|| run_on_this_thread(task))));
-        Self { spawn, threads: 2, shares_threads: false }
+        Self { spawn, threads: 2, max_tasks, shares_threads: false }
     }
 }
 

@@ -96,7 +96,10 @@ impl<K, F: Future> Tasks<K, F> {
     /// Whether the operator should yield and not sleep. Tokio runs a task that is woken on the
     /// waker's own thread, where it could wait behind the next section while other threads are idle.
     pub fn must_stay_awake(&self) -> bool {
-        self.shared.executor.shares_threads && !self.shared.state.lock().queue.is_empty()
+        // Loom has a thread for each task, and would run one that never sleeps for ever.
+        !cfg!(lockset_loom)
+            && self.shared.executor.shares_threads
+            && !self.shared.state.lock().queue.is_empty()
     }
 }
 
@@ -104,7 +107,9 @@ impl<K: Send + 'static, F: Future<Output: Send> + Send + 'static> Shared<K, F> {
     /// Releases the mutex, and summons tasks for what is queued.
     fn unlock_and_summon(self: &Arc<Self>, mut state: MutexGuard<'_, State<K, F>>) {
         let mut summoned = SmallVec::<[(usize, Option<Arc<Signal>>); 2]>::new();
-        while state.summoned < state.queue.len().min(self.executor.threads) {
+        while state.summoned < state.queue.len().min(self.executor.threads)
+            && state.tasks.len() - state.idle.len() < self.executor.max_tasks
+        {
             state.summoned += 1;
             let number = state.idle.pop().unwrap_or(state.tasks.len());
             if number == state.tasks.len() {
