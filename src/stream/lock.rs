@@ -73,7 +73,7 @@ impl<B: Pairable, M: Mode> Stream for Lock<B, M> {
     #[inline]
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let this = self.get_mut();
-        let is_a_stage = this.intake.enter_stage();
+        let is_a_stage = this.intake.connection.shares_set && this.intake.enter_stage();
         let polled = this.run(cx);
         if is_a_stage {
             this.intake.leave_stage(0, false);

@@ -38,7 +38,7 @@ impl fmt::Display for Reason {
             Self::Forced => "the key was released by force",
             Self::Drained => "the drain's deadline passed",
             Self::HeldBack => "the key is held back after a failure",
-            Self::KeyTooLong => "the store takes names of up to 1,024 bytes, and 10,000 at once",
+            Self::KeyTooLong => "a key's name may have up to 1,024 bytes, and a record 10,000 keys",
             Self::Unmatched => "the unlock matched no hold",
         })
     }

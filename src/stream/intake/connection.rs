@@ -35,7 +35,7 @@ pub(crate) struct Connection<K> {
     /// The Lock's holds at the end of the last round.
     pub(super) held: usize,
     /// Whether the set may have another operator, as it had at the end of the last round.
-    pub(super) shares_set: bool,
+    pub(in crate::stream) shares_set: bool,
 }
 
 impl<K> Connection<K> {

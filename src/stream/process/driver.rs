@@ -85,7 +85,8 @@ where
         {
             self.guarded(cx, |driver, cx| driver.round(cx, false));
         }
-        if self.intake.enter_stage() {
+        let may_matter = self.intake.connection.shares_set || !self.outputs.has_published();
+        if may_matter && self.intake.enter_stage() {
             return self.poll_for_a_lock(cx);
         }
         self.next_output(cx)

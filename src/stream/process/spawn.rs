@@ -102,7 +102,7 @@ where
 
 /// A thread that finishes a call finds the next in the queue, and need not sleep until the operator
 /// has made one.
-const JOBS_PER_THREAD: usize = 4;
+const JOBS_PER_THREAD: usize = 16;
 
 /// The item for a call that returns `U`.
 type Called<B, M, U> =

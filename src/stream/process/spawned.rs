@@ -42,8 +42,8 @@ struct Channel<T> {
 /// [`process_blocking`](crate::Lock::process_blocking), whose sections go on whether or not this is
 /// polled.
 ///
-/// A section that panics frees its keys, and the panic goes on to whoever polls this. No other
-/// record is given to a task until it has, and no checkpoint passes its record.
+/// A section that panics frees its keys, and the panic goes on to whoever polls this. No further
+/// record is queued for a task until it has, and no checkpoint passes its record.
 ///
 /// Dropping it cancels the sections. Each key moves on when its section has really stopped, and then
 /// the tasks end. [`close`](Self::close) waits for that.
@@ -230,9 +230,7 @@ where
                 // The round may have taken the wake-up that a consumer gave as it went.
                 Ok(Poll::Pending) if self.channel.0.lock().is_consumer_gone => break,
                 Ok(Poll::Pending) => {
-                    if self.driver.runner.must_stay_awake() {
-                        cx.waker().wake_by_ref();
-                    }
+                    self.driver.runner.rest(cx);
                     return Poll::Pending;
                 }
                 Err(panic) => {

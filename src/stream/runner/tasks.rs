@@ -12,11 +12,12 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
+use futures::FutureExt;
 use smallvec::SmallVec;
 
 use super::{Executor, Outcome, Panic, Runner, Stopped};
 use crate::set::sync::{Mutex, MutexGuard};
-use crate::set::{Listener, Signal};
+use crate::set::{Listener, Signal, Sleep, sleep};
 use crate::stream::intake::Budget;
 use crate::stream::permit::{Permit, Stop};
 use crate::stream::scheduler::WorkerId;
@@ -27,6 +28,9 @@ const STOPPED: u64 = 1;
 const SUMMONED: u64 = 1;
 /// How long a task goes from one poll of a section to the next before it lets other tasks run.
 const TIME_SLICE: Duration = Duration::from_micros(50);
+/// While threads have a queue of sections, the operator comes for those that have stopped this often,
+/// or when the queue runs low. Waking it for each would cost as much as a section of 20 µs.
+const COLLECT_INTERVAL: Duration = Duration::from_millis(1);
 
 struct Job<K, F> {
     /// Before `permit`, so that a section is dropped before its keys are freed.
@@ -61,6 +65,8 @@ struct State<K, F: Future> {
     summoned: usize,
     /// The tasks that have been spawned and not dropped.
     alive: usize,
+    /// Whether the operator will come for stopped sections soon without being woken.
+    is_operator_due: bool,
     is_closed: bool,
 }
 
@@ -75,6 +81,9 @@ pub(in crate::stream) struct Tasks<K, F: Future> {
     shared: Arc<Shared<K, F>>,
     unsent: Vec<Job<K, F>>,
     stopped: VecDeque<Stopped<K, F::Output>>,
+    /// Whether the operator found stopped sections when it last looked.
+    is_busy: bool,
+    timer: Option<Sleep>,
 }
 
 impl<K, F: Future> Tasks<K, F> {
@@ -87,19 +96,39 @@ impl<K, F: Future> Tasks<K, F> {
             idle: Vec::new(),
             summoned: 0,
             alive: 0,
+            is_operator_due: false,
             is_closed: false,
         });
         let shared = Arc::new(Shared { state, operator, executor });
-        Self { shared, unsent: Vec::new(), stopped: VecDeque::new() }
+        Self { shared, unsent: Vec::new(), stopped: VecDeque::new(), is_busy: false, timer: None }
     }
 
-    /// Whether the operator should yield and not sleep. Tokio runs a task that is woken on the
-    /// waker's own thread, where it could wait behind the next section while other threads are idle.
-    pub fn must_stay_awake(&self) -> bool {
-        // Loom has a thread for each task, and would run one that never sleeps for ever.
-        !cfg!(lockset_loom)
-            && self.shared.executor.shares_threads
-            && !self.shared.state.lock().queue.is_empty()
+    /// Called when the operator has nothing to do.
+    pub fn rest(&mut self, cx: &mut Context<'_>) {
+        let Shared { state, operator, executor } = &*self.shared;
+        let mut state = state.lock();
+        if executor.shares_threads {
+            let has_queue = !state.queue.is_empty();
+            drop(state);
+            // Tokio runs a woken task on the waker's own thread, where the operator could wait behind
+            // the next section while other threads are idle. So it yields, except under loom, which
+            // would run it for ever.
+            return if has_queue && !cfg!(lockset_loom) {
+                cx.waker().wake_by_ref()
+            };
+        }
+        let was_due = std::mem::take(&mut state.is_operator_due);
+        let has_missed_any = was_due && !state.stopped.is_empty();
+        let is_due = self.is_busy && !has_missed_any && state.queue.len() > executor.max_tasks;
+        state.is_operator_due = is_due;
+        drop(state);
+        self.timer.take_if(|_| !is_due);
+        let has_passed = is_due
+            && self.timer.get_or_insert_with(|| sleep(COLLECT_INTERVAL)).poll_unpin(cx).is_ready();
+        if has_missed_any || has_passed {
+            self.timer = None;
+            operator.raise(STOPPED);
+        }
     }
 }
 
@@ -180,6 +209,7 @@ impl<K: Send + 'static, F: Future<Output: Send> + Send + 'static> Runner<K, F> f
     fn note_woken(&mut self, reasons: u64) {
         if reasons & STOPPED != 0 {
             self.stopped.append(&mut self.shared.state.lock().stopped);
+            self.is_busy = !self.stopped.is_empty();
         }
     }
 
@@ -287,7 +317,10 @@ impl<K: Send + 'static, F: Future<Output: Send> + Send + 'static> Task<K, F> {
             // The waker of a section that has ended woke it.
             return Found::Nothing;
         }
-        let wakes_operator = stopped.is_some() && state.stopped.is_empty();
+        let is_running_low = state.queue.len() <= self.shared.0.executor.max_tasks;
+        let wakes_operator = stopped.is_some()
+            && if state.is_operator_due { is_running_low } else { state.stopped.is_empty() };
+        state.is_operator_due &= !wakes_operator;
         if let Some(((worker, permit), outcome)) = stopped {
             state.jobs[worker as usize].task = None;
             state.stopped.push_back(Stopped { worker, permit, outcome });
