@@ -14,7 +14,8 @@ use crate::metrics::nanos;
 use crate::nonzero;
 use crate::table::{Access, Reason, State};
 
-/// A request for a [`Guard`], from [`LockSet::lock`] or [`LockSet::lock_all`].
+/// A request for a [`Guard`], from [`lock`](crate::LockSet::lock) or
+/// [`lock_all`](crate::LockSet::lock_all).
 ///
 /// Awaiting it gives the guard. An option that can refuse it sets `REFUSABLE`, and then it gives a
 /// `Result` with the [`Reason`].
@@ -73,7 +74,7 @@ impl<'a, K: Key, const REFUSABLE: bool> Acquire<'a, K, REFUSABLE> {
         self
     }
 
-    /// Labels the hold, for [`LockSet::holders`] and reports.
+    /// Labels the hold, for [`holders`](crate::LockSet::holders) and reports.
     pub fn owner(mut self, label: impl AsRef<str>) -> Self {
         self.request.options().terms.owner = Some(label.as_ref().into());
         self
