@@ -113,9 +113,10 @@ impl<K, F: Future> Tasks<K, F> {
             // Tokio runs a woken task on the waker's own thread, where the operator could wait behind
             // the next section while other threads are idle. So it yields, except under loom, which
             // would run it for ever.
-            return if has_queue && !cfg!(lockset_loom) {
-                cx.waker().wake_by_ref()
-            };
+            if has_queue && !cfg!(lockset_loom) {
+                cx.waker().wake_by_ref();
+            }
+            return;
         }
         let was_due = std::mem::take(&mut state.is_operator_due);
         let has_missed_any = was_due && !state.stopped.is_empty();
