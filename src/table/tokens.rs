@@ -57,7 +57,7 @@ impl<K> Table<K> {
     }
 
     /// Frees the detached hold that has this token, whatever its keys.
-    #[cfg_attr(not(feature = "arrow"), allow(dead_code))]
+    #[allow(dead_code, reason = "only an optional feature calls it")]
     pub fn release_by_token(&mut self, token: u64) -> bool {
         let found = self.with_token(token).find(|&id| self.hold_state(id) == Some(State::Detached));
         self.release_found(found)
