@@ -163,3 +163,21 @@ fn a_first_record_of_one_character_starts_at_once() {
     scratch.wait_for("7");
     finish(child).ok();
 }
+
+#[test]
+fn only_a_shells_own_dash_c_makes_an_argument_a_script() {
+    let scratch = Scratch::with("k\n$(a)\n");
+    scratch.write("script.sh", "echo \"$@\"");
+    for shell in [&["bash"][..], &["bash", "-eo", "pipefail"], &["sh", "--"]] {
+        let command = [shell, &["script.sh", "-c", "{k}"]].concat();
+        assert_eq!(scratch.run("in -k k", &command).ok(), "-c $(a)\n");
+    }
+    for command in [
+        &["bash", "script.sh", "sh", "-c", "echo {k}"][..],
+        &["bash", "--rcfile", "script.sh", "-c", "--", "echo {k}"],
+        &["bash", "-oc", "pipefail", "echo {k}"],
+        &["fish", "--command=echo {k}"],
+    ] {
+        scratch.run("in -k k", command).expect(2, "inside a shell script");
+    }
+}

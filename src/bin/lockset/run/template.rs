@@ -21,9 +21,8 @@ impl Template {
     pub fn new(command: &[String], columns: &[String]) -> Result<Self> {
         let arguments: Vec<_> =
             command[1..].iter().map(|text| parse(text, columns)).collect::<Result<_>>()?;
-        if let Some(script) = shell_script(command)
-            && let Some(column) = arguments.get(script - 1).and_then(|pieces| named(pieces).next())
-        {
+        let scripts = (0..command.len()).filter_map(|at| shell_script(command, at));
+        if let Some(column) = scripts.flat_map(|script| named(&arguments[script - 1])).next() {
             bail!(
                 "{{{column}}} is inside a shell script, which would run the value as code; \
                  pass it as an argument: sh -c '... \"$1\"' sh {{{column}}}"
@@ -55,18 +54,26 @@ fn named(pieces: &[Piece]) -> impl Iterator<Item = &str> {
     })
 }
 
-/// The index of the script in a command such as `env bash -e -c SCRIPT`.
-fn shell_script(command: &[String]) -> Option<usize> {
-    let is_shell = |word: &String| SHELLS.iter().any(|shell| Path::new(word).ends_with(shell));
-    let is_dash_c =
-        |word: &str| word.starts_with('-') && !word.starts_with("--") && word.contains('c');
-    let shell = command.iter().position(is_shell)?;
-    let flag = (shell + 1..command.len()).find(|&at| is_dash_c(&command[at]))?;
-    let is_option = |word: &str| word.starts_with(['-', '+']);
-    // As `pipefail` does in `-eo pipefail`.
-    let follows_dash_o =
-        |at: usize| is_option(&command[at - 1]) && command[at - 1].ends_with(['o', 'O']);
-    (flag + 1..command.len()).find(|&at| !is_option(&command[at]) && !follows_dash_o(at))
+/// The index of the script, if the word at `shell` starts a command such as `bash -e -c SCRIPT`.
+/// A shell's options end at its first operand, so in `bash file.sh -c x` the `-c` is the file's.
+fn shell_script(command: &[String], shell: usize) -> Option<usize> {
+    SHELLS.iter().find(|name| Path::new(&command[shell]).ends_with(name))?;
+    let (mut at, mut has_dash_c) = (shell + 1, false);
+    loop {
+        match command.get(at)?.as_str() {
+            word if word.starts_with("--command=") => return Some(at),
+            "--command" => has_dash_c = true,
+            "--rcfile" | "--init-file" | "--emulate" => at += 1,
+            word if word.starts_with("--") => {}
+            word if word.starts_with(['-', '+']) => {
+                has_dash_c |= word.contains('c');
+                // Each takes a value, as in `-eo pipefail`.
+                at += word.matches(['o', 'O']).count();
+            }
+            _ => return has_dash_c.then_some(at),
+        }
+        at += 1;
+    }
 }
 
 /// Words with one mark between them, as in `to address` or `case:id`.
