@@ -181,3 +181,45 @@ fn only_a_shells_own_dash_c_makes_an_argument_a_script() {
         scratch.run("in -k k", command).expect(2, "inside a shell script");
     }
 }
+
+/// Runs until the file `go` exists or its directory is removed, and then writes to standard error.
+const SERVICE: &str = "sh -c 'until [ -e go ] || [ ! -e in ]; do sleep 0.02; done; echo late >&2'";
+
+#[test]
+fn a_job_has_ended_though_something_that_it_started_keeps_its_standard_error() {
+    let mut starts = vec![format!("{SERVICE} >/dev/null")];
+    if cfg!(target_os = "linux") {
+        starts.extend([format!("setsid {SERVICE} >/dev/null"), format!("setsid {SERVICE}")]);
+    }
+    for start in starts {
+        let script = format!("{start} & echo posted; echo said >&2; exit $1");
+        let run = |status| {
+            let scratch = Scratch::with(format!("k\n{status}\n"));
+            scratch.run("in -k k --timeout 5s", &sh(&script, &["{k}"]))
+        };
+        let ran = run(0);
+        ran.expect(0, "said\nlockset: 1 of 1 succeeded");
+        assert_eq!(ran.out, "posted\n");
+        run(3).expect(1, "failed: exit status: 3");
+    }
+}
+
+#[test]
+fn what_a_job_left_running_can_still_write() {
+    let script = format!(
+        "if [ $1 = 1 ]; then ({SERVICE} && touch wrote) >/dev/null &
+        else touch go; until [ -e wrote ]; do sleep 0.01; done; sleep 0.2; fi"
+    );
+    let ran = Scratch::with("k,n\na,1\na,2\n").run("in -k k --timeout 5s", &sh(&script, &["{n}"]));
+    ran.expect(0, "late\n");
+}
+
+#[test]
+fn a_job_that_exited_with_0_is_not_failed_by_what_holds_its_output() {
+    let scratch = Scratch::with("k\na\n");
+    let script = "(sleep 0.2; echo later) & echo posted";
+    assert_eq!(scratch.run("in -k k", &sh(script, &[])).ok(), "posted\nlater\n");
+    let ran = scratch.run("in -k k --timeout 1s --retries 1", &sh("sleep 60 & echo posted", &[]));
+    ran.expect(0, "what it left running was ended");
+    assert_eq!(ran.out, "posted\n");
+}

@@ -1,23 +1,23 @@
 //! One attempt at a record, in a process of its own.
 
 use std::fmt;
-use std::io::{self, Write};
+use std::io;
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
-use tempfile::SpooledTempFile;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use rustix::process::{Pid, test_kill_process_group};
+use tokio::io::AsyncWriteExt;
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::time::timeout;
 
 use super::Options;
+use super::output::{Captured, LAST_WORDS};
 use super::printer::{Piece, Printer};
+use super::record::Record;
 use super::shared::{Hold, while_held};
 use crate::group::Group;
 use crate::store::TOKEN_VARIABLE;
 use crate::store::guardian::Ward;
-
-/// Output beyond this waits in a temporary file.
-const OUTPUT_IN_MEMORY: usize = 256 << 10;
 
 /// Why a record did not succeed.
 pub enum Failure {
@@ -88,51 +88,63 @@ pub async fn within<T>(
     work: impl Future<Output = Result<T, Failure>>,
 ) -> Result<T, Failure> {
     match limit {
-        Some(limit) => {
-            tokio::time::timeout(limit, work).await.unwrap_or(Err(Failure::TimedOut(limit)))
-        }
+        Some(limit) => timeout(limit, work).await.unwrap_or(Err(Failure::TimedOut(limit))),
         None => work.await,
     }
 }
 
-/// A job has ended when its process has, and nothing that it started has its output open.
 pub async fn run(
     options: &Options,
     arguments: &[String],
-    line: &str,
+    record: &Record,
     printer: &Printer,
     hold: Option<&Hold<'_>>,
 ) -> Result<(), Failure> {
     let (ward, group, pipes) = spawn(options, arguments, hold)?;
     let may_linger = hold.is_none();
-    while_held(hold, ward.as_ref(), attend(options, group, pipes, line, printer, may_linger)).await
+    while_held(hold, ward.as_ref(), attend(options, group, pipes, record, printer, may_linger))
+        .await
 }
 
+/// The exit status alone decides the outcome. Nothing that follows an exit with 0 can fail the job.
 async fn attend(
     options: &Options,
     mut group: Group,
     (mut stdin, stdout, stderr): Pipes,
-    line: &str,
+    record: &Record,
     printer: &Printer,
     may_linger: bool,
 ) -> Result<(), Failure> {
+    let id = group.leader.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
     let (mut out, mut err) = (Captured::new(stdout), Captured::new(stderr));
-    let outcome = within(options.timeout, async {
-        // A job need not read its record.
-        let feed = async move {
-            let _ = stdin.write_all(line.as_bytes()).await;
-            drop(stdin);
-            std::future::pending().await
-        };
-        let ended = tokio::select! {
+    let mut has_succeeded = false;
+    let work = within(options.timeout, async {
+        let status = tokio::select! {
             biased;
-            never = feed => never,
-            ended = async { tokio::try_join!(group.leader.wait(), out.fill(), err.fill()) } => ended,
+            status = group.leader.wait() => status,
+            Err(error) = async { tokio::try_join!(out.fill(), err.fill()) } => Err(error),
         };
-        let (status, (), ()) = ended.map_err(Failure::Io)?;
-        if status.success() { Ok(()) } else { Err(Failure::Exited(status)) }
-    })
-    .await;
+        let status = status.map_err(Failure::Io)?;
+        has_succeeded = status.success();
+        // A process of its group that has its standard output is still part of the job. Standard
+        // error says nothing of that, since services keep it for their logs.
+        loop {
+            let rest = timeout(LAST_WORDS, async { tokio::try_join!(out.fill(), err.fill()) });
+            rest.await.map_or(Ok(()), |read| read.map(drop)).map_err(Failure::Io)?;
+            if !has_succeeded {
+                return Err(Failure::Exited(status));
+            } else if out.is_closed || id.is_none_or(|id| test_kill_process_group(id).is_err()) {
+                return Ok(());
+            }
+        }
+    });
+    // A job need not read its record.
+    let feed = async move {
+        let _ = stdin.write_all(record.line.as_bytes()).await;
+        drop(stdin);
+        std::future::pending().await
+    };
+    let outcome = tokio::select! { biased; never = feed => never, outcome = work => outcome };
     if outcome.is_ok() && may_linger {
         group.release();
     } else {
@@ -143,30 +155,18 @@ async fn attend(
         };
         tokio::select! { biased; () = last_words => {}, _ = group.end(options.kill_after) => {} }
     }
-    if out.bytes + err.bytes > 0 {
-        printer.print(Piece::Job(out.text, err.text), out.bytes + err.bytes);
+    let bytes = out.bytes + err.bytes;
+    let (out, err) = (out.finish(Piece::Out, printer), err.finish(Piece::Err, printer));
+    if bytes > 0 {
+        printer.print(Piece::Job(out, err), bytes);
     }
-    outcome
-}
-
-struct Captured<R> {
-    pipe: R,
-    text: SpooledTempFile,
-    bytes: usize,
-}
-
-impl<R: AsyncRead + Unpin> Captured<R> {
-    fn new(pipe: R) -> Self {
-        Self { pipe, text: SpooledTempFile::new(OUTPUT_IN_MEMORY), bytes: 0 }
-    }
-
-    async fn fill(&mut self) -> io::Result<()> {
-        let mut buffer = Vec::with_capacity(16 << 10);
-        while self.pipe.read_buf(&mut buffer).await? > 0 {
-            self.text.write_all(&buffer)?;
-            self.bytes += buffer.len();
-            buffer.clear();
+    match outcome {
+        Err(trouble) if has_succeeded => {
+            let place = record.place;
+            printer
+                .say(format_args!("{place} succeeded; what it left running was ended: {trouble}"));
+            Ok(())
         }
-        Ok(())
+        outcome => outcome,
     }
 }

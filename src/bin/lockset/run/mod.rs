@@ -6,6 +6,7 @@ mod expression;
 mod input;
 mod job;
 mod options;
+mod output;
 mod plan;
 mod printer;
 mod record;

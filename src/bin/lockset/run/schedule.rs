@@ -165,8 +165,7 @@ impl<'a> Schedule<'a> {
         let outcome = if self.options.worker {
             self.workers.run(&record.line, hold.as_ref()).await
         } else {
-            Box::pin(job::run(self.options, arguments, &record.line, self.printer, hold.as_ref()))
-                .await
+            Box::pin(job::run(self.options, arguments, record, self.printer, hold.as_ref())).await
         };
         drop(running);
         match outcome {

@@ -2,25 +2,21 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
-use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::join_all;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
+use tokio::process::{ChildStdin, ChildStdout};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 use super::Options;
 use super::job::{Failure, spawn, within};
+use super::output::{LAST_WORDS, pass_on_lines};
 use super::printer::{Piece, Printer};
 use super::shared::{Hold, while_held, with_token};
 use crate::group::Group;
 use crate::store::guardian::Ward;
-
-/// How long to go on reading from a worker that has ended. A child of its may keep the pipe open.
-const LAST_WORDS: Duration = Duration::from_millis(100);
-const LONGEST_LOG_LINE: u64 = 1 << 20;
 
 pub struct Workers<'a> {
     options: &'a Options,
@@ -113,7 +109,7 @@ impl<'a> Workers<'a> {
     fn hire(&self, hold: Option<&Hold>) -> Result<Box<Worker>, Failure> {
         let (ward, group, (stdin, stdout, stderr)) =
             spawn(self.options, &self.options.command[1..], hold)?;
-        let log = tokio::spawn(pass_on_lines(stderr, self.printer.clone()));
+        let log = tokio::spawn(pass_on_lines(stderr, Piece::Err, self.printer.clone()));
         Ok(Box::new(Worker {
             group,
             ward: ward.map(Rc::new),
@@ -153,17 +149,5 @@ impl Worker {
         } else {
             Ok(is_answered.then_some(answer))
         }
-    }
-}
-
-async fn pass_on_lines(stderr: ChildStderr, printer: Printer) {
-    let mut stderr = BufReader::new(stderr);
-    loop {
-        let mut line = Vec::new();
-        match (&mut stderr).take(LONGEST_LOG_LINE).read_until(b'\n', &mut line).await {
-            Ok(0) | Err(_) => return,
-            Ok(bytes) => printer.print(Piece::Err(line), bytes),
-        }
-        printer.caught_up().await;
     }
 }
