@@ -7,5 +7,6 @@ mod formats;
 mod jobs;
 mod keys;
 mod real_data;
+mod sticky;
 mod stopping;
 mod support;

@@ -12,6 +12,7 @@ mod printer;
 mod record;
 mod schedule;
 mod shared;
+mod sticky;
 mod stop;
 mod summary;
 mod template;
@@ -34,6 +35,7 @@ use crate::TROUBLE;
 use crate::store::secrets::say;
 
 pub async fn run(options: Options) -> Result<ExitCode> {
+    options.check()?;
     allow_open_files(options.jobs());
     let shared = match options.sharing.open().await {
         Ok(shared) => shared,

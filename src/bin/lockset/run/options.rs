@@ -34,6 +34,10 @@ pub struct Options {
     #[arg(long)]
     pub worker: bool,
 
+    /// Always give a key to the same worker, for workers that keep state
+    #[arg(long, requires = "worker")]
+    pub sticky: bool,
+
     /// Fail an attempt that takes longer than this, such as 30s, and end its process group
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     pub timeout: Option<Duration>,
@@ -83,6 +87,14 @@ pub struct Options {
 }
 
 impl Options {
+    pub fn check(&self) -> anyhow::Result<()> {
+        anyhow::ensure!(
+            !self.sticky || self.keys.len() == 1,
+            "--sticky takes one --key, since two keys of a record could belong to two workers"
+        );
+        Ok(())
+    }
+
     pub fn jobs(&self) -> usize {
         self.jobs.or_else(|| std::thread::available_parallelism().ok()).map_or(1, usize::from)
     }

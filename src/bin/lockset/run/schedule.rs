@@ -20,6 +20,7 @@ use super::job::{self, Failure};
 use super::printer::Printer;
 use super::record::{Key, Record};
 use super::shared::Shared;
+use super::sticky::QUEUED_PER_WORKER;
 use super::stop::{Cause, Stage, Stop};
 use super::summary::{Limit, Summary};
 use super::unfinished::Unfinished;
@@ -40,19 +41,21 @@ pub struct Schedule<'a> {
     /// refused their names. The Lock holds a key back only from a record that has it.
     lost_keys: RefCell<AHashSet<Key>>,
     running: Cell<usize>,
+    /// The records that wait for their `--sticky` workers.
+    queued: Cell<usize>,
 }
 
-/// Counts a job until it ends, or is cancelled by the loss of its lock.
-struct Running<'a>(&'a Cell<usize>);
+/// Counts a record for as long as this lives, which the loss of its lock can cut short.
+struct Counted<'a>(&'a Cell<usize>);
 
-impl<'a> Running<'a> {
-    fn count(running: &'a Cell<usize>) -> Self {
-        running.set(running.get() + 1);
-        Self(running)
+impl<'a> Counted<'a> {
+    fn among(count: &'a Cell<usize>) -> Self {
+        count.set(count.get() + 1);
+        Self(count)
     }
 }
 
-impl Drop for Running<'_> {
+impl Drop for Counted<'_> {
     fn drop(&mut self) {
         self.0.set(self.0.get() - 1);
     }
@@ -74,6 +77,7 @@ impl<'a> Schedule<'a> {
             workers,
             lost_keys: RefCell::default(),
             running: Cell::new(0),
+            queued: Cell::new(0),
         }
     }
 
@@ -103,8 +107,9 @@ impl<'a> Schedule<'a> {
         if let Some(shared) = self.shared {
             lock = lock.on_store(&shared.store);
         }
+        let at_once = if options.sticky { jobs.saturating_mul(QUEUED_PER_WORKER) } else { jobs };
         let mut outcomes = lock
-            .try_process(jobs, |record, attempt| async move {
+            .try_process(at_once, |record, attempt| async move {
                 self.attempt(&record, attempt).await.map(|()| record)
             })
             .retry(delays, Failure::is_worth_retrying)
@@ -157,13 +162,20 @@ impl<'a> Schedule<'a> {
         let arguments =
             record.arguments.as_ref().map_err(|why| Failure::Unusable(format!("{why:#}")))?;
         self.printer.caught_up().await;
+        let hold = self.shared.map(|shared| shared.hold(attempt)).transpose()?;
+        let assigned = match &self.workers.assignments {
+            Some(assignments) => {
+                let _queued = Counted::among(&self.queued);
+                Some(assignments.turn(&record.keys, hold.as_ref()).await?)
+            }
+            None => None,
+        };
         if self.stop.cause().is_some() {
             return Err(Failure::Stopped);
         }
-        let hold = self.shared.map(|shared| shared.hold(attempt)).transpose()?;
-        let running = Running::count(&self.running);
+        let running = Counted::among(&self.running);
         let outcome = if self.options.worker {
-            self.workers.run(&record.line, hold.as_ref()).await
+            self.workers.run(assigned.as_deref(), &record.line, hold.as_ref()).await
         } else {
             Box::pin(job::run(self.options, arguments, record, self.printer, hold.as_ref())).await
         };
@@ -246,6 +258,8 @@ impl<'a> Schedule<'a> {
             Limit::Output
         } else if running >= jobs {
             Limit::Jobs
+        } else if self.queued.get() > 0 {
+            Limit::Sticky
         } else if running == 0 && metrics.held > 0 && self.options.retries > 0 {
             Limit::Retries
         } else if metrics.waiting > 0 {

@@ -16,6 +16,7 @@ const COUNTED_KEYS: usize = 16_384;
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Limit {
     Jobs,
+    Sticky,
     KeyOrder,
     Retries,
     Input,
@@ -108,6 +109,9 @@ impl Summary {
         let share = samples * 100 / self.limits.values().sum::<u64>();
         let cause = match limit {
             Limit::Jobs => "the number of jobs: all were busy, so a higher -j may help",
+            Limit::Sticky => {
+                "--sticky: records waited for their own workers while others were free"
+            }
             Limit::KeyOrder => {
                 "key order: records waited for their keys, so a higher -j will not help"
             }

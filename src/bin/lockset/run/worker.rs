@@ -15,15 +15,26 @@ use super::job::{Failure, spawn, within};
 use super::output::{LAST_WORDS, pass_on_lines};
 use super::printer::{Piece, Printer};
 use super::shared::{Hold, while_held, with_token};
+use super::sticky::Assignments;
 use crate::group::Group;
 use crate::store::guardian::Ward;
 
 pub struct Workers<'a> {
     options: &'a Options,
     printer: &'a Printer,
+    /// The workers that serve any key.
+    pool: Pool,
+    pub assignments: Option<Assignments>,
+    has_one_ended_badly: Cell<bool>,
+}
+
+/// Workers of which any will do for a record.
+#[derive(Default)]
+pub struct Pool {
     #[allow(clippy::vec_box, reason = "a worker is large, and moves in and out for each record")]
     idle: RefCell<Vec<Box<Worker>>>,
-    has_one_ended_badly: Cell<bool>,
+    has_hired: Cell<bool>,
+    is_closed: Cell<bool>,
 }
 
 struct Worker {
@@ -37,13 +48,27 @@ struct Worker {
 
 impl<'a> Workers<'a> {
     pub fn new(options: &'a Options, printer: &'a Printer) -> Self {
-        Self { options, printer, idle: RefCell::default(), has_one_ended_badly: Cell::new(false) }
+        Self {
+            options,
+            printer,
+            pool: Pool::default(),
+            assignments: options.sticky.then(|| Assignments::new(options.jobs())),
+            has_one_ended_badly: Cell::new(false),
+        }
     }
 
     /// Gives the line to an idle worker or a new one. A worker that fails is not used again.
-    pub async fn run(&self, line: &str, hold: Option<&Hold<'_>>) -> Result<(), Failure> {
+    pub async fn run(
+        &self,
+        assigned: Option<&Pool>,
+        line: &str,
+        hold: Option<&Hold<'_>>,
+    ) -> Result<(), Failure> {
+        let pool = assigned.unwrap_or(&self.pool);
         let worker = loop {
-            let Some(mut worker) = self.idle.borrow_mut().pop() else { break self.hire(hold)? };
+            let Some(mut worker) = pool.idle.borrow_mut().pop() else {
+                break self.hire(pool, hold)?;
+            };
             // The record is not to blame for a worker that ended, or wrote, while it was idle.
             if worker.stdout.fill_buf().now_or_never().is_none() {
                 break worker;
@@ -51,15 +76,20 @@ impl<'a> Workers<'a> {
             Box::pin(self.dismiss_one(*worker)).await;
         };
         let ward = worker.ward.clone();
-        while_held(hold, ward.as_deref(), self.employ(worker, &with_token(line, hold))).await
+        while_held(hold, ward.as_deref(), self.employ(pool, worker, &with_token(line, hold))).await
     }
 
-    async fn employ(&self, mut worker: Box<Worker>, line: &str) -> Result<(), Failure> {
+    async fn employ(
+        &self,
+        pool: &Pool,
+        mut worker: Box<Worker>,
+        line: &str,
+    ) -> Result<(), Failure> {
         match within(self.options.timeout, worker.ask(line, self.options.max_record_bytes)).await {
             Ok(Some(answer)) => {
                 let bytes = answer.len();
                 self.printer.print(Piece::Out(answer), bytes);
-                self.idle.borrow_mut().push(worker);
+                pool.idle.borrow_mut().push(worker);
                 Ok(())
             }
             unanswered => {
@@ -77,8 +107,9 @@ impl<'a> Workers<'a> {
 
     /// Closes each worker's input and waits for it. Says whether they all ended well.
     pub async fn dismiss(&self) -> bool {
-        let dismissals = self.idle.take().into_iter().map(|worker| self.dismiss_one(*worker));
-        join_all(dismissals).await;
+        let assigned = self.assignments.iter().flat_map(Assignments::free);
+        let workers = assigned.flat_map(|pool| pool.idle.take()).chain(self.pool.idle.take());
+        join_all(workers.map(|worker| self.dismiss_one(*worker))).await;
         !self.has_one_ended_badly.get()
     }
 
@@ -106,9 +137,26 @@ impl<'a> Workers<'a> {
         }
     }
 
-    fn hire(&self, hold: Option<&Hold>) -> Result<Box<Worker>, Failure> {
+    /// A new worker would not know what the last one did, so it takes an option to get one.
+    fn replace_sticky(&self, pool: &Pool) -> Result<(), Failure> {
+        const ENDED: &str = "a worker has ended with its state";
+        if self.options.keep_going || self.options.retries > 0 {
+            self.printer.say(format_args!("{ENDED}; a new one takes over its keys"));
+            return Ok(());
+        }
+        if !pool.is_closed.replace(true) {
+            self.printer.say(format_args!("{ENDED}; the later records of its keys are held back"));
+        }
+        Err(Failure::HeldBack)
+    }
+
+    fn hire(&self, pool: &Pool, hold: Option<&Hold>) -> Result<Box<Worker>, Failure> {
+        if self.options.sticky && pool.has_hired.get() {
+            self.replace_sticky(pool)?;
+        }
         let (ward, group, (stdin, stdout, stderr)) =
             spawn(self.options, &self.options.command[1..], hold)?;
+        pool.has_hired.set(true);
         let log = tokio::spawn(pass_on_lines(stderr, Piece::Err, self.printer.clone()));
         Ok(Box::new(Worker {
             group,
