@@ -4,6 +4,7 @@
 
 mod failures;
 mod formats;
+mod int96;
 mod jobs;
 mod keys;
 mod real_data;

@@ -5,15 +5,17 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result};
-use arrow_array::{Array, RecordBatch, RecordBatchReader, StructArray};
+use arrow_array::{Array, RecordBatch, RecordBatchIterator, RecordBatchReader, StructArray};
 use arrow_ipc::reader::{FileReader, StreamReader};
 use arrow_json::writer::{EncoderOptions, make_encoder};
 use arrow_schema::Field;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
+};
 use parquet::file::metadata::{FileMetaData, ParquetMetaData, ParquetMetaDataReader};
 
 use super::encoders::Lossless;
-use super::{Bytes, Sink};
+use super::{Bytes, Sink, int96};
 use crate::run::record::Place;
 
 pub fn parquet(file: File, sink: &mut Sink) -> Result<()> {
@@ -26,8 +28,22 @@ pub fn parquet(file: File, sink: &mut Sink) -> Result<()> {
     let (pairs, schema) = (footer.key_value_metadata().cloned(), footer.schema_descr_ptr());
     let footer = FileMetaData::new(footer.version(), rows, None, pairs, schema, None);
     let metadata = Arc::new(ParquetMetaData::new(footer, stated.row_groups().to_vec()));
-    let metadata = ArrowReaderMetadata::try_new(metadata, Default::default())?;
-    let batches = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata).build()?;
+    let open = |options| -> Result<_> {
+        let metadata = ArrowReaderMetadata::try_new(metadata.clone(), options)?;
+        let builder =
+            ParquetRecordBatchReaderBuilder::new_with_metadata(file.try_clone()?, metadata.clone());
+        Ok((builder.build()?, metadata))
+    };
+    let (batches, metadata) = open(ArrowReaderOptions::new())?;
+    let schema = batches.schema();
+    let batches: Box<dyn Iterator<Item = _>> = match int96::schema_in_seconds(&metadata) {
+        Some(in_seconds) => {
+            let (seconds, _) = open(ArrowReaderOptions::new().with_schema(in_seconds))?;
+            Box::new(batches.zip(seconds).map(|(nanos, seconds)| int96::exact(nanos?, seconds?)))
+        }
+        None => Box::new(batches),
+    };
+    let batches = RecordBatchIterator::new(batches, schema);
     let rows = u64::try_from(rows).unwrap_or(0);
     read(batches, sink, |sink, _| sink.extent.set(sink.extent.records.load(Relaxed), rows))
 }

@@ -3,6 +3,7 @@
 mod columnar;
 mod delimited;
 mod encoders;
+mod int96;
 mod source;
 
 use std::fs::File;
