@@ -51,8 +51,9 @@ fn the_saved_file_can_be_both_input_and_output_with_the_same_arguments() {
 fn a_saved_file_that_was_not_read_to_its_end_is_kept() {
     let input = "{\"n\":\"1\"}\n{torn\n{\"n\":\"3\"}\n";
     let scratch = Scratch::with(input);
-    let ran = scratch.run("in -k n --failed in", &["false"]);
+    let ran = scratch.pipe("-k n --failed in", &["false"]);
     ran.expect(2, "line 2");
+    scratch.run("in -k n --failed in", &["false"]).expect(2, "line 2");
     assert_eq!(
         (scratch.read("in"), numbers(&scratch.read(ran.saved()))),
         (input.into(), "1".into())
@@ -100,7 +101,7 @@ fn a_full_disk_is_reported_with_the_first_record_that_was_not_saved() {
 
 #[test]
 fn a_saved_file_is_not_said_to_finish_an_input_that_was_torn() {
-    let run = |input| Scratch::with(input).run("in -k n", &["false"]);
+    let run = |input| Scratch::with(input).pipe("-k n", &["false"]);
     run("{\"n\":1}\n").expect(1, "to finish, run");
     run("{\"n\":1}\n{torn\n{\"n\":3}\n").expect(2, "to finish only the records that were read");
 }

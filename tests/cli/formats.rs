@@ -36,6 +36,7 @@ fn resaved(text: &str) -> Vec<Vec<u8>> {
         format!("\u{feff}{text}").into(),
         format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
         gzip.finish().unwrap(),
+        zstd::encode_all(text.as_bytes(), 1).unwrap(),
     ]
 }
 
@@ -63,7 +64,7 @@ fn json_lines_reach_the_job_as_written() {
 
 #[test]
 fn an_input_without_records_succeeds() {
-    ["", "\n\n", "id,name\n"].iter().for_each(|input| assert_reads(input, ""));
+    ["", "\n\n", "id,name\n", "[]", " [\n]\n"].iter().for_each(|input| assert_reads(input, ""));
 }
 
 #[test]
@@ -74,32 +75,10 @@ fn options_overrule_the_dialect() {
 }
 
 #[test]
-fn bad_input_is_named_with_its_place_after_the_records_before_it_have_run() {
-    let long = "x".repeat(100_000);
-    let cases: [(Vec<u8>, &str); 8] = [
-        (b"id,n\r\n1,2\r\n\r\n3,\"cut\r\nshort".into(), "line 4: a quote is never closed"),
-        (b"id,n\n1,\"a\nb\"\n3\n".into(), "line 4: expected 2 cells but found 1"),
-        (b"id,n\n1,2\n3,4,5\n".into(), "line 3: expected 2 cells but found 3"),
-        (b"id,n\n1,2\n3,Zo\xeb\n".into(), "line 3: the text is not UTF-8"),
-        (format!("id,n\n1,2\n3,\"{long}").into(), "line 3: the record is larger"),
-        (b"{\"id\":1}\n\n{\"id\":".into(), "line 3: expected one whole JSON object"),
-        (b"{\"id\":1}\n[1]\n".into(), "line 2: expected one whole JSON object"),
-        (format!("{{\"id\":1}}\n{long}").into(), "line 2: the record is larger"),
-    ];
-    for (input, message) in cases {
-        let ran = Scratch::with(input).run("in -k id --max-record-bytes 1000", &["echo", "{id}"]);
-        ran.expect(2, message);
-        assert_eq!(ran.out, "1\n");
-    }
-}
-
-#[test]
 fn an_ambiguous_start_is_refused() {
     for (input, message) in [
         ("id,id\n1,2\n", "more than one column is named \"id\""),
-        ("Id,n\nid,2\n3,4\n", "the columns are \"Id\", \"n\""),
-        ("[{\"id\":1}]", "JSON array"),
-        ("# note\n{\"id\":1}\n", "looks like JSON Lines"),
+        ("# note\n{\"id\":1}\n", "looks like JSON"),
     ] {
         Scratch::with(input).run("in -k id", &["true"]).expect(2, message);
     }
@@ -133,16 +112,6 @@ fn parquet_and_arrow_keep_every_value() {
 }
 
 #[test]
-fn a_stray_quote_neither_swallows_rows_nor_changes_a_value() {
-    for rows in ["2,\"Al\n3,b\n4,5\" disk\n", "2,\"Weird Al\" Y\n", "2,\"a\r\n3,\"b\"\r\n"] {
-        let scratch = Scratch::with(format!("id,n\n1,5\" disk\n{rows}"));
-        let ran = scratch.run("in -k id", &["echo", "{n}"]);
-        ran.expect(2, "line 3: text follows a closing quote");
-        assert_eq!(ran.out, "5\" disk\n");
-    }
-}
-
-#[test]
 fn two_possible_delimiters_are_refused_where_no_header_decides() {
     let run = |input, more| {
         Scratch::with(input).run(&format!("in -k 1 -j 1 --no-header{more}"), &["echo", "{1}"])
@@ -151,4 +120,40 @@ fn two_possible_delimiters_are_refused_where_no_header_decides() {
     assert_eq!(run("a;1,5\na;2,5\n", " -d ;").ok(), "a\na\n");
     assert_eq!(run("a,\"x;y\"\na,\"x;z\"\n", "").ok(), "a\na\n");
     assert_eq!(run("a;1,5\na;2\n", "").ok(), "a\na\n");
+}
+
+#[test]
+fn text_in_another_encoding_is_read_as_the_option_says() {
+    let run = |input: &[u8], label| {
+        Scratch::with(input).run(&format!("in -k id --encoding {label}"), &["echo", "{id}"])
+    };
+    assert_eq!(run(b"id\nCaf\xe9 \x80\n", "windows-1252").ok(), "Café €\n");
+    assert_eq!(run(b"{\"id\":\"Caf\xe9\"}", "latin1").ok(), "Café\n");
+    assert_eq!(run(b"id|n\n\x83\x7c|1\n", "shift_jis").ok(), "ポ\n");
+    assert_eq!(run(b"i\0d\0\n\0a\0", "utf-16le").ok(), "a\n");
+    assert_eq!(run("\u{feff}id\né\n".as_bytes(), "latin1").ok(), "é\n");
+    run(b"id\na\n\x83\n", "shift_jis").expect(2, "line 3: the text is not Shift_JIS");
+    run(b"id\na\n\xe9\n", "utf-8").expect(2, "line 3: the text is not UTF-8");
+    run(b"id\n", "klingon").expect(2, "such as windows-1252");
+    for input in [&b"Empf\xe4nger,id\na,b\n"[..], b"\xe4d\na\n", b"i\0d\0\n\0a\0\n\0"] {
+        Scratch::with(input).run("in -k id", &["true"]).expect(2, "--encoding");
+    }
+}
+
+#[test]
+fn a_binary_file_is_named_and_not_blamed_on_its_encoding() {
+    let mut random = fastrand::Rng::with_seed(16);
+    let noise: Vec<_> = (0..300).map(|_| random.u8(..)).collect();
+    for (start, name) in [
+        (&b"BZh91AY&SY"[..], "bzip2"),
+        (b"\xfd7zXZ\0", "xz"),
+        (b"\x04\x22\x4d\x18", "LZ4"),
+        (b"\xd0\xcf\x11\xe0", "workbook"),
+        (b"%PDF-1.7\n", "PDF"),
+        (b"", "binary"),
+    ] {
+        let ran = Scratch::with([start, &noise].concat()).run("in -k id", &["true"]);
+        ran.expect(2, name);
+        assert!(!ran.err.contains("--encoding"), "{ran:?}");
+    }
 }

@@ -64,3 +64,48 @@ fn a_bad_expression_is_refused_and_a_bad_value_fails_alone() {
     scratch.run("in -k id||random()", &["true"]).expect(2, "random");
     scratch.run("in -k 1+1", &["true"]).expect(2, "no column");
 }
+
+#[test]
+fn a_dotted_name_reaches_into_objects_unless_a_column_has_it() {
+    assert_shares_key("-k a.b.c", r#""a":{"b":{"c":1},"x":1}"#, r#""a":{"b":{"c":"1"}}"#, true);
+    assert_shares_key("-k a.b.c", r#""a":{"b":{"c":1}}"#, r#""a":{"b":{"c":2}}"#, false);
+    assert_shares_key("-k a.b.c", r#""a":{"b.c":1}"#, r#""a.b":{"c":1}"#, true);
+    assert_shares_key("-k a.b", r#""a":{"b":1},"a.b":2"#, r#""a":{"b":1},"a.b":3"#, false);
+    let scratch = Scratch::with(r#"{"a":{"b":"x"},"c":"text"}"#);
+    assert_eq!(scratch.run("in -k a.b", &["echo", "{a.b}"]).ok(), "x\n");
+    scratch.run("in -k a.typo", &["true"]).expect(2, "there is no column \"a.typo\"");
+    scratch.run("in -k a", &["echo", "{c.d}"]).expect(2, "there is no column \"c.d\"");
+}
+
+#[test]
+fn a_null_parent_gives_no_key_and_a_record_needs_one() {
+    let keys = "-k before.id -k after.id";
+    let insert = |id| format!(r#""before":null,"after":{{"id":{id}}}"#);
+    let delete = r#""before":{"id":1},"after":null"#;
+    assert_shares_key(keys, &insert(1), &insert(2), false);
+    assert_shares_key(keys, &insert(1), delete, true);
+    let scratch = Scratch::with(format!("{{{delete}}}\n{{\"before\":null,\"after\":null}}\n"));
+    let ran = scratch.run(&format!("in {keys}"), &["echo", "{before.id}-{after.id}"]);
+    ran.expect(1, "line 2 failed: it has no key");
+    assert_eq!(ran.out, "1-\n");
+}
+
+#[test]
+fn a_dotted_name_reaches_into_arrow_structs() {
+    use std::sync::Arc;
+
+    use arrow_array::{Int32Array, RecordBatch, StructArray};
+    use arrow_schema::{DataType, Field};
+
+    let fields = vec![Field::new("id", DataType::Int32, true)];
+    let ids = Arc::new(Int32Array::from(vec![0, 7]));
+    let after = StructArray::new(fields.into(), vec![ids], Some(vec![false, true].into()));
+    let batch = RecordBatch::try_from_iter([("after", Arc::new(after) as _)]).unwrap();
+    let mut file = parquet::arrow::ArrowWriter::try_new(Vec::new(), batch.schema(), None).unwrap();
+    file.write(&batch).unwrap();
+    let scratch = Scratch::with(file.into_inner().unwrap());
+    let ran = scratch.run("in -k after.id", &["echo", "{after.id}"]);
+    ran.expect(1, "row 1 failed: it has no key");
+    assert_eq!(ran.out, "7\n");
+    scratch.run("in -k after.typo", &["true"]).expect(2, "there is no column");
+}

@@ -2,10 +2,13 @@
 
 #![cfg(feature = "cli")]
 
+mod delimited;
 mod failures;
+mod faults;
 mod formats;
 mod int96;
 mod jobs;
+mod json;
 mod keys;
 mod real_data;
 mod sticky;

@@ -25,7 +25,8 @@ fn echo(path: &Path, options: &str) -> Ran {
 /// Every record in input order, with one of the last columns as the key.
 fn records(path: &Path) -> Vec<Value> {
     let refusal = echo(path, "-k absent").err;
-    let columns = refusal.split_once("columns are ").expect(&refusal).1.trim().split(", ");
+    let columns =
+        refusal.split_once("columns are ").expect(&refusal).1.lines().next().unwrap().split(", ");
     let key = columns.filter(|name| name.starts_with('"')).last().unwrap().replace(' ', "~");
     let scratch = Scratch::with(fs::read(path).unwrap());
     // With no program to run, every record is saved in order.
@@ -62,7 +63,7 @@ fn a_torn_file_is_reported_at_its_last_line() {
     let lines = fs::read_to_string(&path).unwrap().lines().count();
     let ran = echo(&path, "-k account_id");
     ran.expect(2, &format!("line {lines}: a quote is never closed"));
-    assert_eq!(ran.out.lines().count(), lines - 2);
+    assert_eq!(ran.out, "");
 }
 
 #[test]
@@ -181,4 +182,36 @@ fn compare_column(field: &Value, column: &Value, rows: &[Value]) -> usize {
         }
     }
     rows.len()
+}
+
+#[test]
+#[ignore = "needs ../shared/files"]
+fn files_as_people_save_them_give_their_records_or_name_the_cause() {
+    for (file, options, records, message) in [
+        ("int96.parquet", "account", 2, ""),
+        ("summary-block.csv", "Currency", 0, "or line 3"),
+        ("summary-block.csv", "Currency --skip-lines 2", 2, "\"EUR\" (2 records)"),
+        ("space-after-comma.csv", "from -k to", 2, "\"b\" (2 records)"),
+        ("by-columns.json", "account", 0, "orient=\"records\""),
+        ("windows-1252.csv", "account", 0, "line 3: the text is not UTF-8; give its --encoding"),
+        ("windows-1252.csv", "account --encoding windows-1252", 3, ""),
+        ("short-row.csv", "account", 3, ""),
+        ("footer.csv", "account -q", 1, "Downloaded on 2 January"),
+        ("comma-in-title.csv", "Payee", 2, ""),
+        ("wide-title.csv", "Payee", 1, ""),
+        ("many-titles.csv", "Payee", 30, ""),
+        ("tab-after-quote.csv", "account", 1, ""),
+        ("header-case.csv", "account", 1, ""),
+        ("nested.jsonl", "after.id", 2, "\"1\" (2 records)"),
+        ("array.json", "account", 2, ""),
+        ("pretty.json", "account", 2, ""),
+        ("nan.jsonl", "account", 0, "NaN"),
+        ("packed.csv.zst", "account", 1, ""),
+        ("packed.csv.bz2", "account", 0, "bzip2"),
+        ("packed.csv.xz", "account", 0, "xz"),
+    ] {
+        let ran = echo(&data(&format!("../files/{file}")), &format!("-k {options}"));
+        ran.expect(if records == 0 { 2 } else { 0 }, message);
+        assert_eq!(ran.out.lines().count(), records, "{file}");
+    }
 }

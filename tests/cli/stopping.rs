@@ -45,7 +45,7 @@ fn a_second_interrupt_ends_the_jobs_and_saves_what_an_open_pipe_gave() {
         interrupt(&mut child);
         kill_process(Pid::from_child(&child), Signal::INT).unwrap();
         let ran = finish(child);
-        ran.expect(130, "not read beyond record 3");
+        ran.expect(130, "cut short after record 3");
         assert_eq!(numbers(&scratch.read(ran.saved())), "1 2 3");
         #[cfg(target_os = "linux")]
         crate::support::eventually("the job's end", || {

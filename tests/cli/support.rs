@@ -40,6 +40,10 @@ impl Scratch {
 
     /// Starts `lockset run OPTIONS -- COMMAND`. The options are split at spaces, and `~` is a space.
     pub fn start(&self, options: &str, command: &[&str]) -> Child {
+        self.start_on(Stdio::piped(), options, command)
+    }
+
+    pub fn start_on(&self, stdin: Stdio, options: &str, command: &[&str]) -> Child {
         Command::new(env!("CARGO_BIN_EXE_lockset"))
             .arg("run")
             .args(options.split(' ').map(|word| word.replace('~', " ")))
@@ -48,7 +52,7 @@ impl Scratch {
             .current_dir(self.0.path())
             .env("TMPDIR", self.0.path())
             .env_remove("LOCKSET_STORE")
-            .stdin(Stdio::piped())
+            .stdin(stdin)
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .spawn()

@@ -81,6 +81,14 @@ fn a_worker_gets_each_token_in_its_line_and_may_idle_past_the_lease() {
 }
 
 #[test]
+fn a_record_keeps_its_lock_while_it_waits_past_the_lease_for_its_sticky_worker() {
+    let shell = Shell::on_sqlite();
+    shell.write("in.csv", "k\na\nb\n");
+    let words = "run in.csv -k k -j 1 --worker --sticky --lease 2s";
+    shell.start_script(words, "sleep 3; exec cat").end().with(0).saying("2 of 2 succeeded");
+}
+
+#[test]
 fn a_key_held_elsewhere_delays_only_its_own_records_and_not_a_stop() {
     let shell = Shell::on_sqlite();
     shell.write("in.csv", "bank,n\nx/y,1\nz,2\n");

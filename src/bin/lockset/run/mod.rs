@@ -1,6 +1,7 @@
 //! `lockset run`: a job for each record, in parallel, with each key's in order.
 
 mod budget;
+mod columns;
 #[cfg(feature = "sql")]
 mod expression;
 mod input;
@@ -48,13 +49,13 @@ pub async fn run(options: Options) -> Result<ExitCode> {
     stop.on_signals(move || {
         announcer.say("letting the running jobs finish; interrupt again to end them")
     })?;
-    let mut unfinished = Unfinished::new(options.failed.as_deref())?;
+    let mut unfinished = Unfinished::new(&options)?;
     let mut input = Input::start(&options, &stop, &printer);
 
     let schedule = Schedule::new(&options, &printer, &stop, shared.as_ref());
     let summary = schedule.run(&mut input, &mut unfinished, &bar).await;
-    let read = input.finish();
-    let is_input_whole = matches!(read, Ok(true));
+    let ending = input.finish();
+    let is_input_whole = ending.is_whole;
     let saved = unfinished.finish(is_input_whole);
     let did_workers_end_well = tokio::select! {
         ended_well = schedule.workers.dismiss() => ended_well,
@@ -62,7 +63,7 @@ pub async fn run(options: Options) -> Result<ExitCode> {
     };
     tokio::select! { () = printer.flush() => {}, () = stop.reached(Stage::Leaving) => {} }
 
-    let is_trouble = read.is_err() || saved.is_err();
+    let is_trouble = ending.fault.is_some() || saved.is_err();
     let status = match stop.cause() {
         _ if is_trouble => TROUBLE,
         Some(Cause::Trouble(_)) => TROUBLE,
@@ -71,9 +72,12 @@ pub async fn run(options: Options) -> Result<ExitCode> {
         None => u8::from(summary.unfinished() > 0 || !did_workers_end_well),
     };
     let is_closed = matches!(stop.cause(), Some(Cause::OutputClosed));
-    let is_silent = is_closed || options.quiet && status == 0 || is_trouble && summary.total() == 0;
+    let is_silent = is_closed || options.quiet && status == 0;
+    if let Some(fault) = &ending.fault {
+        say(format_args!("{fault:#}"));
+    }
     if !is_silent {
-        summary.lines().iter().for_each(say);
+        summary.lines(is_input_whole).iter().for_each(say);
     }
     match saved {
         Ok(Some(path))
@@ -87,11 +91,9 @@ pub async fn run(options: Options) -> Result<ExitCode> {
         Ok(_) => {}
         Err(error) => say(format_args!("{error:#}")),
     }
+    ending.rest.iter().for_each(say);
     if let Some(Cause::Trouble(trouble)) = stop.cause() {
         say(trouble);
-    }
-    if !read? && !is_closed {
-        say(format_args!("the input was not read beyond record {}", summary.total()));
     }
     Ok(status.into())
 }

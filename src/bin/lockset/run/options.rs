@@ -1,9 +1,11 @@
 //! The arguments of `lockset run`.
 
+use std::io::{self, Read, Write};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use encoding_rs::{Encoding, UTF_8};
 use humantime::parse_duration;
 
 use super::shared::SharingOptions;
@@ -18,11 +20,11 @@ Examples:
 Exit status: 0 all succeeded, 1 some did not, 2 bad usage, input or output,
 69 the store cannot be opened, 128 + N stopped by signal N, 141 the output was closed.")]
 pub struct Options {
-    /// CSV, JSON Lines, Parquet or Arrow IPC, plain or gzipped; - is standard input
+    /// CSV, JSON, Parquet or Arrow IPC, plain or under gzip or Zstandard; - is standard input
     #[arg(default_value = "-")]
     pub file: PathBuf,
 
-    /// A column to lock, or with `sql` an expression. `a,b` is one composite key; repeat the option to lock several keys
+    /// A column to lock, a path such as after.id, or with `sql` an expression. `a,b` is one composite key; repeat the option to lock several keys
     #[arg(short, long = "key", value_name = "COLUMNS", required = true)]
     pub keys: Vec<String>,
 
@@ -62,14 +64,6 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     pub failed: Option<PathBuf>,
 
-    /// The delimiter of a CSV file: one character, or `tab` [default: detected]
-    #[arg(short, long, value_name = "CHAR", value_parser = parse_delimiter)]
-    pub delimiter: Option<u8>,
-
-    /// The CSV file has no header: its columns are 1, 2, 3 and so on
-    #[arg(long)]
-    pub no_header: bool,
-
     /// The size of the largest record, as read and as JSON, and of a worker's answer
     #[arg(long, value_name = "BYTES", default_value_t = 16 << 20)]
     pub max_record_bytes: usize,
@@ -77,6 +71,9 @@ pub struct Options {
     /// Show no progress bar, and no summary unless something went wrong
     #[arg(short, long)]
     pub quiet: bool,
+
+    #[command(flatten)]
+    pub reading: ReadingOptions,
 
     #[command(flatten)]
     pub sharing: SharingOptions,
@@ -102,6 +99,47 @@ impl Options {
     pub fn program(&self) -> &str {
         &self.command[0]
     }
+}
+
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "Reading text")]
+pub struct ReadingOptions {
+    /// The delimiter of a CSV file: one character, or `tab` [default: detected]
+    #[arg(short, long, value_name = "CHAR", value_parser = parse_delimiter)]
+    pub delimiter: Option<u8>,
+
+    /// The CSV file has no header: its columns are 1, 2, 3 and so on
+    #[arg(long)]
+    pub no_header: bool,
+
+    /// Skip this many lines, and take the next row as the header [default: the row that has the command's columns]
+    #[arg(long, value_name = "N")]
+    pub skip_lines: Option<u64>,
+
+    /// The encoding of text with no byte order mark, such as windows-1252 or shift_jis [default: utf-8]
+    #[arg(long, value_name = "LABEL", value_parser = parse_encoding)]
+    encoding: Option<&'static Encoding>,
+}
+
+impl ReadingOptions {
+    /// The encoding, unless it is UTF-8, which needs no decoding.
+    pub fn encoding(&self) -> Option<&'static Encoding> {
+        self.encoding.filter(|encoding| *encoding != UTF_8)
+    }
+
+    /// Makes a saved file right for the same options: a byte order mark overrules the encoding,
+    /// and blank lines are there to be skipped.
+    pub fn begin_saved_file(&self, file: &mut impl Write) -> io::Result<()> {
+        if self.encoding().is_some() {
+            write!(file, "\u{feff}")?;
+        }
+        io::copy(&mut io::repeat(b'\n').take(self.skip_lines.unwrap_or(0)), file).map(drop)
+    }
+}
+
+fn parse_encoding(label: &str) -> Result<&'static Encoding, &'static str> {
+    Encoding::for_label_no_replacement(label.as_bytes())
+        .ok_or("expected a label of the WHATWG Encoding Standard, such as windows-1252")
 }
 
 fn parse_delimiter(text: &str) -> Result<u8, &'static str> {

@@ -1,8 +1,9 @@
 //! How a record gives its keys and its arguments.
 
-use anyhow::{Error, Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail};
 
 use super::Options;
+use super::columns::Columns;
 #[cfg(feature = "sql")]
 use super::expression::Expression;
 use super::record::{Fields, Key};
@@ -22,12 +23,8 @@ pub struct Plan {
 
 impl Plan {
     /// Checks the keys and the command against the input's columns.
-    pub fn new(options: &Options, columns: &[String]) -> Result<Self> {
-        let key = |text: &String| {
-            let parts = if columns.contains(text) { vec![text.as_str()] } else { split(text) };
-            parts.into_iter().map(|part| Part::new(part, columns)).collect()
-        };
-        let keys = options.keys.iter().map(key).collect::<Result<_>>()?;
+    pub fn new(options: &Options, columns: &Columns) -> Result<Self> {
+        let keys = keys(options, columns)?;
         if options.worker {
             let is_named = |column: &&String| {
                 let place = format!("{{{column}}}");
@@ -36,14 +33,22 @@ impl Plan {
                     _ => *word == place,
                 })
             };
-            if let Some(column) = columns.iter().find(is_named) {
+            if let Some(column) = columns.names.iter().find(is_named) {
                 bail!("a --worker serves many records, so {{{column}}} cannot be filled in");
             }
             return Ok(Self { keys, template: None });
         }
-        let template = Template::new(&options.command, columns)?;
-        template.columns().try_for_each(|column| check_unique(column, columns))?;
-        Ok(Self { keys, template: Some(template) })
+        Ok(Self { keys, template: Some(Template::new(&options.command, columns)?) })
+    }
+
+    pub fn has_keys(options: &Options, columns: &Columns) -> bool {
+        keys(options, columns).is_ok()
+    }
+
+    /// The columns that the keys and the arguments use.
+    pub fn columns(&self) -> impl Iterator<Item = &str> {
+        let in_keys = self.keys.iter().flatten().flat_map(Part::columns);
+        in_keys.chain(self.template.iter().flat_map(Template::columns))
     }
 
     /// A record that cannot run still has what keys it can give, so that it holds those back.
@@ -51,42 +56,62 @@ impl Plan {
         let mut keys = Vec::with_capacity(self.keys.len());
         let mut arguments = self.template.as_ref().map_or(Ok(Vec::new()), |t| t.fill(fields));
         for parts in &self.keys {
-            match parts.iter().map(|part| part.text(fields)).collect::<Result<_>>().map(Key) {
-                Ok(key) if keys.contains(&key) => {}
-                Ok(key) => keys.push(key),
+            let texts = parts.iter().map(|part| part.text(fields)).collect::<Result<Option<_>>>();
+            match texts.map(|texts| texts.map(Key)) {
+                Ok(Some(key)) if !keys.contains(&key) => keys.push(key),
+                Ok(_) => {}
                 Err(error) => arguments = Err(error),
             }
+        }
+        if keys.is_empty() && arguments.is_ok() {
+            arguments = Err(anyhow!("it has no key, since each is inside an object that is null"));
         }
         (keys, arguments)
     }
 }
 
+fn keys(options: &Options, columns: &Columns) -> Result<Vec<Vec<Part>>> {
+    let key = |text: &String| {
+        let parts = if columns.has(text) { vec![text.as_str()] } else { split(text) };
+        parts.into_iter().map(|part| Part::new(part, columns)).collect()
+    };
+    options.keys.iter().map(key).collect()
+}
+
 impl Part {
-    fn new(text: &str, columns: &[String]) -> Result<Self> {
+    fn new(text: &str, columns: &Columns) -> Result<Self> {
         let name = text.strip_prefix('"').and_then(|text| text.strip_suffix('"')).unwrap_or(text);
-        if columns.iter().any(|column| column == name) {
-            check_unique(name, columns)?;
-            return Ok(Self::Column(name.into()));
+        if let Some(column) = columns.find(name)? {
+            return Ok(Self::Column(column));
         }
         #[cfg(feature = "sql")]
-        if !name.chars().all(|c| c.is_alphanumeric() || c == '_') {
+        if !name.chars().all(|c| c.is_alphanumeric() || matches!(c, '_' | '.')) {
             return Expression::new(text, columns).map(Self::Expression);
         }
         #[cfg(not(feature = "sql"))]
         if text.contains(['(', '%']) {
-            bail!("{}; an expression needs a build with `sql`", no_such_column(name, columns));
+            bail!("{}; an expression needs a build with `sql`", columns.missing(name));
         }
-        Err(no_such_column(name, columns))
+        Err(columns.missing(name))
     }
 
-    fn text(&self, fields: &Fields) -> Result<String> {
+    fn columns(&self) -> Vec<&str> {
+        match self {
+            Self::Column(name) => vec![name],
+            #[cfg(feature = "sql")]
+            Self::Expression(expression) => expression.columns().collect(),
+        }
+    }
+
+    /// Gives `None` for a value inside an object that is null.
+    fn text(&self, fields: &Fields) -> Result<Option<String>> {
         let text = match self {
             Self::Column(name) => fields.text(name)?,
             #[cfg(feature = "sql")]
-            Self::Expression(expression) => expression.text(fields)?.into(),
+            Self::Expression(expression) => Some(expression.text(fields)?.into()),
         };
         // A floating-point column has two zeros, which are one value.
-        Ok(if text == "-0.0" { "0.0".into() } else { text.into_owned() })
+        Ok(text.map(|text| if text == "-0.0" { "0.0".into() } else { text.into_owned() }))
     }
 }
 
@@ -104,19 +129,4 @@ fn split(text: &str) -> Vec<&str> {
         c == ',' && depth == 0 && quote.is_none()
     };
     text.split(is_separator).map(str::trim).collect()
-}
-
-fn check_unique(name: &str, columns: &[String]) -> Result<()> {
-    if columns.iter().filter(|column| *column == name).count() > 1 {
-        bail!("more than one column is named {name:?}");
-    }
-    Ok(())
-}
-
-pub fn no_such_column(name: &str, columns: &[String]) -> Error {
-    const MOST: usize = 50;
-    let shown: Vec<_> =
-        columns.iter().take(MOST).map(|c| format!("{:?}", Key([c.clone()].into()))).collect();
-    let more = if columns.len() > MOST { ", ..." } else { "" };
-    anyhow!("there is no column {name:?}; the columns are {}{more}", shown.join(", "))
 }

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
@@ -19,20 +19,28 @@ pub struct Key(pub Arc<[String]>);
 
 impl fmt::Debug for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const LONGEST: usize = 80;
-        for (index, part) in self.0.iter().enumerate() {
-            let shown: String = part.chars().take(LONGEST).collect();
-            let cut = if shown.len() < part.len() { "..." } else { "" };
-            write!(f, "{}{shown:?}{cut}", if index == 0 { "" } else { "," })?;
-        }
-        Ok(())
+        f.write_str(&self.0.iter().map(|part| quote(part)).collect::<Vec<_>>().join(","))
     }
+}
+
+fn quote(text: &str) -> String {
+    const LONGEST: usize = 80;
+    let shown: String = text.chars().take(LONGEST).collect();
+    format!("{shown:?}{}", if shown.len() < text.len() { "..." } else { "" })
+}
+
+/// The first few texts, for a message.
+pub fn show(texts: &[String], most: usize) -> String {
+    let shown: Vec<_> = texts.iter().take(most).map(|text| quote(text)).collect();
+    shown.join(", ") + if texts.len() > most { ", ..." } else { "" }
 }
 
 /// Where a record starts in its input.
 #[derive(Clone, Copy)]
 pub enum Place {
     Line(u64),
+    /// The number of a record, and the line that it shares with others.
+    InLine(u64, u64),
     Row(u64),
 }
 
@@ -40,6 +48,7 @@ impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Line(line) => write!(f, "line {line}"),
+            Self::InLine(record, line) => write!(f, "record {record} (line {line})"),
             Self::Row(row) => write!(f, "row {row}"),
         }
     }
@@ -64,23 +73,63 @@ pub struct Fields<'a>(Vec<(Text<'a>, &'a RawValue)>);
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 impl<'a> Fields<'a> {
-    pub fn names(&self) -> Vec<String> {
-        self.0.iter().map(|(name, _)| name.0.to_string()).collect()
+    pub fn parse(json: &'a str) -> Result<Self> {
+        serde_json::from_str(json).context("this is not a valid JSON object")
     }
 
-    /// A string's contents, nothing for a null, and any other value as it was written.
-    pub fn text(&self, column: &str) -> Result<Cow<'a, str>> {
-        let mut values = self.0.iter().filter(|(name, _)| name.0 == column);
-        let Some((_, value)) = values.next() else { bail!("it has no column {column:?}") };
-        if values.next().is_some() {
-            bail!("it has more than one column {column:?}");
-        }
-        Ok(match value.get() {
-            "null" => Cow::Borrowed(""),
-            string if string.starts_with('"') => serde_json::from_str::<Text>(string)?.0,
-            other => Cow::Borrowed(other),
-        })
+    /// Each name, with its value as JSON.
+    pub fn members(&self) -> impl Iterator<Item = (&str, &'a str)> {
+        self.0.iter().map(|(name, value)| (&*name.0, value.get()))
     }
+
+    pub fn names(&self) -> Vec<String> {
+        self.members().map(|(name, _)| name.into()).collect()
+    }
+
+    /// A string's contents, nothing for a null, and any other value as it was written. `column`
+    /// may be a path such as `after.id`, which gives `None` if it leads through a null.
+    pub fn text(&self, column: &str) -> Result<Option<Cow<'a, str>>> {
+        Ok(Some(match self.find(column)? {
+            Found::Nothing => bail!("it has no column {column:?}"),
+            Found::NullParent => return Ok(None),
+            Found::Json("null") => Cow::Borrowed(""),
+            Found::Json(json) if json.starts_with('"') => serde_json::from_str::<Text>(json)?.0,
+            Found::Json(json) => Cow::Borrowed(json),
+        }))
+    }
+
+    /// The longest name wins, so a column with a dot in its name comes before a path.
+    fn find(&self, path: &str) -> Result<Found<'a>> {
+        if let Some(json) = self.member(path)? {
+            return Ok(Found::Json(json));
+        }
+        for (dot, _) in path.rmatch_indices('.') {
+            let found = match self.member(&path[..dot])? {
+                Some("null") => Found::NullParent,
+                Some(json) if json.starts_with('{') => Self::parse(json)?.find(&path[dot + 1..])?,
+                _ => Found::Nothing,
+            };
+            if !matches!(found, Found::Nothing) {
+                return Ok(found);
+            }
+        }
+        Ok(Found::Nothing)
+    }
+
+    fn member(&self, name: &str) -> Result<Option<&'a str>> {
+        let mut values = self.members().filter(|(other, _)| *other == name).map(|(_, json)| json);
+        let first = values.next();
+        if values.next().is_some() {
+            bail!("it has more than one column {name:?}");
+        }
+        Ok(first)
+    }
+}
+
+enum Found<'a> {
+    Json(&'a str),
+    NullParent,
+    Nothing,
 }
 
 impl<'de> Deserialize<'de> for Fields<'de> {

@@ -127,6 +127,7 @@ impl<'a> Schedule<'a> {
                         match self.limit(jobs, &set.metrics()) {
                             // The last jobs are running, and nothing holds them up.
                             Limit::Input if has_input_ended.get() => {}
+                            Limit::Input if input.extent.checking().is_some() => {}
                             limit => summary.sample(limit),
                         }
                     } else if self.running.get() == 0 {
@@ -134,7 +135,7 @@ impl<'a> Schedule<'a> {
                         self.stop.advance(Stage::Drained);
                     }
                     if !bar.is_hidden() {
-                        summary.draw(bar, input.extent.expected(), self.running.get(), &set.report());
+                        summary.draw(bar, &input.extent, self.running.get(), &set.report());
                     }
                 }
                 outcome = outcomes.next() => match outcome {

@@ -6,6 +6,7 @@ use ahash::AHashMap;
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 use lockset::{Report, Verdict};
 
+use super::input::Extent;
 use super::record::Key;
 use crate::terminal::printable;
 
@@ -75,10 +76,17 @@ impl Summary {
         }
     }
 
-    pub fn lines(&self) -> Vec<String> {
+    pub fn lines(&self, is_input_whole: bool) -> Vec<String> {
         let elapsed = self.started.elapsed().max(Duration::from_micros(1));
         let (total, succeeded) = (HumanCount(self.total()), HumanCount(self.succeeded));
-        let mut first = format!("{succeeded} of {total} succeeded{}", self.troubles());
+        let mut first = match (is_input_whole, self.total()) {
+            (true, _) => format!("{succeeded} of {total} succeeded"),
+            (false, 0) => return vec!["no job was run".into()],
+            (false, _) => {
+                format!("the input was cut short after record {total}: {succeeded} succeeded")
+            }
+        };
+        first += &self.troubles();
         let rate = (self.succeeded + self.failed) as f64 / elapsed.as_secs_f64();
         let rate =
             if rate < 100.0 { format!("{rate:.1}") } else { HumanCount(rate as u64).to_string() };
@@ -122,19 +130,17 @@ impl Summary {
         Some(format!("limited {share}% of the time by {cause}"))
     }
 
-    pub fn draw(
-        &self,
-        bar: &ProgressBar,
-        expected: Option<u64>,
-        running: usize,
-        report: &Report<Key>,
-    ) {
+    pub fn draw(&self, bar: &ProgressBar, extent: &Extent, running: usize, report: &Report<Key>) {
+        let expected = extent.total();
         let template = match expected {
             Some(_) => "{bar:16} {human_pos}/{human_len} {elapsed} {wide_msg}",
             None => "{spinner} {human_pos} {elapsed} {wide_msg}",
         };
         if let Ok(style) = ProgressStyle::with_template(template) {
             bar.set_style(style);
+        }
+        if let Some(checked) = extent.checking() {
+            return bar.set_message(format!("checking the file: {} records", HumanCount(checked)));
         }
         let verdict = match &report.verdict {
             Verdict::HotKey { key, .. } => format!("hot key {key:?}"),

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 
-use super::plan::no_such_column;
+use super::columns::Columns;
 use super::record::Fields;
 
 const SHELLS: [&str; 8] = ["sh", "ash", "bash", "dash", "fish", "ksh", "tcsh", "zsh"];
@@ -18,7 +18,7 @@ pub struct Template(Vec<Vec<Piece>>);
 
 impl Template {
     /// `command` starts with the program, which is never filled in.
-    pub fn new(command: &[String], columns: &[String]) -> Result<Self> {
+    pub fn new(command: &[String], columns: &Columns) -> Result<Self> {
         let arguments: Vec<_> =
             command[1..].iter().map(|text| parse(text, columns)).collect::<Result<_>>()?;
         let scripts = (0..command.len()).filter_map(|at| shell_script(command, at));
@@ -39,7 +39,7 @@ impl Template {
         let fill = |pieces: &Vec<Piece>| {
             let texts = pieces.iter().map(|piece| match piece {
                 Piece::Text(text) => Ok(text.into()),
-                Piece::Column(column) => fields.text(column),
+                Piece::Column(column) => fields.text(column).map(Option::unwrap_or_default),
             });
             texts.collect::<Result<String>>()
         };
@@ -83,23 +83,21 @@ fn is_like_a_name(text: &str) -> bool {
 }
 
 /// Braces that hold no name stay, so that JSON, `awk` and `jq` arguments need no escapes.
-fn parse(mut rest: &str, columns: &[String]) -> Result<Vec<Piece>> {
+fn parse(mut rest: &str, columns: &Columns) -> Result<Vec<Piece>> {
     let mut pieces = Vec::new();
     while let Some((head, after)) = rest.split_once('}') {
         let (before, name) = head.rsplit_once('{').unwrap_or((head, ""));
-        let is_column = columns.iter().any(|column| column == name);
+        let column = columns.find(name);
+        let is_column = !matches!(column, Ok(None));
         rest = after;
         if name.is_empty() || before.ends_with('$') || !(is_column || is_like_a_name(name)) {
             pieces.push(Piece::Text(format!("{head}}}")));
         } else if before.ends_with('{') && after.starts_with('}') {
             pieces.push(Piece::Text(format!("{before}{name}")));
-        } else if is_column {
-            pieces.extend([Piece::Text(before.into()), Piece::Column(name.into())]);
+        } else if let Some(column) = column? {
+            pieces.extend([Piece::Text(before.into()), Piece::Column(column)]);
         } else {
-            bail!(
-                "{}; for the text {{{name}}}, write {{{{{name}}}}}",
-                no_such_column(name, columns)
-            );
+            bail!("{}; for the text {{{name}}}, write {{{{{name}}}}}", columns.missing(name));
         }
     }
     pieces.push(Piece::Text(rest.into()));

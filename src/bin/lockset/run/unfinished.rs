@@ -8,10 +8,16 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
+use super::options::{Options, ReadingOptions};
 use super::record::{Place, Record};
+
+const PREFIX: &str = "lockset-failed-";
+const SUFFIX: &str = ".jsonl";
 
 #[derive(Default)]
 pub struct Unfinished {
+    /// What the file must suit. It is taken when the first record is written.
+    reading: Option<ReadingOptions>,
     /// Records that wait for earlier ones to end. They count towards the input's read-ahead.
     pending: BTreeMap<u64, Arc<Record>>,
     file: Option<(BufWriter<File>, PathBuf)>,
@@ -23,9 +29,9 @@ pub struct Unfinished {
 
 impl Unfinished {
     /// A named file is opened at once, so that a bad path shows before any job runs.
-    pub fn new(path: Option<&Path>) -> Result<Self> {
-        let mut this = Self::default();
-        if let Some(path) = path {
+    pub fn new(options: &Options) -> Result<Self> {
+        let mut this = Self { reading: Some(options.reading.clone()), ..Self::default() };
+        if let Some(path) = &options.failed {
             this.open(path).with_context(|| format!("cannot write {}", path.display()))?;
         }
         Ok(this)
@@ -35,7 +41,7 @@ impl Unfinished {
         self.file = Some(match fs::metadata(path) {
             Ok(old) if old.is_file() && old.len() > 0 => {
                 let path = self.replaces.insert(path.canonicalize()?);
-                let new = create_in(path.parent().unwrap_or(path))?;
+                let new = create_in(path.parent().unwrap_or(path), PREFIX, SUFFIX)?;
                 new.0.get_ref().set_permissions(old.permissions())?;
                 new
             }
@@ -56,8 +62,11 @@ impl Unfinished {
             self.attempt(|this| {
                 let file = match &mut this.file {
                     Some(file) => file,
-                    None => this.file.insert(create_in(&std::env::temp_dir())?),
+                    None => this.file.insert(create_in(&std::env::temp_dir(), PREFIX, SUFFIX)?),
                 };
+                if let Some(reading) = this.reading.take() {
+                    reading.begin_saved_file(&mut file.0)?;
+                }
                 file.0.write_all(record.line.as_bytes())
             });
         }
@@ -102,9 +111,12 @@ impl Unfinished {
     }
 }
 
-fn create_in(directory: &Path) -> io::Result<(BufWriter<File>, PathBuf)> {
+pub fn create_in(
+    directory: &Path,
+    prefix: &str,
+    suffix: &str,
+) -> io::Result<(BufWriter<File>, PathBuf)> {
     let mut builder = tempfile::Builder::new();
-    let (file, path) =
-        builder.prefix("lockset-failed-").suffix(".jsonl").tempfile_in(directory)?.keep()?;
+    let (file, path) = builder.prefix(prefix).suffix(suffix).tempfile_in(directory)?.keep()?;
     Ok((BufWriter::new(file), path))
 }

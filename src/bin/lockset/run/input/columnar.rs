@@ -2,20 +2,22 @@
 
 use std::fs::File;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
-use anyhow::{Context, Result};
-use arrow_array::{Array, RecordBatch, RecordBatchIterator, RecordBatchReader, StructArray};
+use anyhow::{Context, Result, anyhow, ensure};
+use arrow_array::{Array, RecordBatchIterator, RecordBatchReader, StructArray};
 use arrow_ipc::reader::{FileReader, StreamReader};
 use arrow_json::writer::{EncoderOptions, make_encoder};
-use arrow_schema::Field;
+use arrow_schema::{DataType, Field, Fields};
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
 };
 use parquet::file::metadata::{FileMetaData, ParquetMetaData, ParquetMetaDataReader};
 
 use super::encoders::Lossless;
-use super::{Bytes, Sink, int96};
+use super::sink::Sink;
+use super::{Bytes, int96};
+use crate::run::columns::Columns;
+use crate::run::plan::Plan;
 use crate::run::record::Place;
 
 pub fn parquet(file: File, sink: &mut Sink) -> Result<()> {
@@ -43,48 +45,71 @@ pub fn parquet(file: File, sink: &mut Sink) -> Result<()> {
         }
         None => Box::new(batches),
     };
-    let batches = RecordBatchIterator::new(batches, schema);
-    let rows = u64::try_from(rows).unwrap_or(0);
-    read(batches, sink, |sink, _| sink.extent.set(sink.extent.records.load(Relaxed), rows))
+    read(RecordBatchIterator::new(batches, schema), sink)
 }
 
 pub fn ipc_file(file: File, sink: &mut Sink) -> Result<()> {
-    let reader = FileReader::try_new_buffered(file, None).context("damaged or cut short")?;
-    let batches = reader.num_batches() as u64;
-    read(reader, sink, |sink, done| sink.extent.set(done, batches))
+    read(FileReader::try_new_buffered(file, None).context("damaged or cut short")?, sink)
 }
 
 pub fn ipc_stream(bytes: Bytes, sink: &mut Sink) -> Result<()> {
-    read(StreamReader::try_new_buffered(bytes, None)?, sink, |_, _| {})
+    read(StreamReader::try_new_buffered(bytes, None)?, sink)
 }
 
-fn read(
-    batches: impl RecordBatchReader,
-    sink: &mut Sink,
-    after_batch: impl Fn(&Sink, u64),
-) -> Result<()> {
-    let names: Vec<_> = batches.schema().fields().iter().map(|f| f.name().clone()).collect();
-    sink.declare(&names)?;
-    for (done, batch) in (1..).zip(batches) {
-        let first = sink.extent.records.load(Relaxed) + 1;
-        push(batch.context(Place::Row(first))?, first, sink)?;
-        after_batch(sink, done);
+fn read(batches: impl RecordBatchReader, sink: &mut Sink) -> Result<()> {
+    let columns = Columns::of_record(&example(batches.schema().fields()))?;
+    // After a fault this holds the error, and the rest of a pipe is saved instead.
+    let mut plan = Plan::new(sink.options, &columns);
+    if sink.options.reading.skip_lines.is_some_and(|lines| lines > 0) {
+        plan = Err(anyhow!("--skip-lines is for text; leave it out"));
     }
-    Ok(())
+    let read = for_each_row(batches, |place, json| {
+        if let Ok(sound) = &plan
+            && let Err(error) = sink.push(sound, place, json)
+        {
+            plan = Err(error);
+        }
+        if plan.is_err() {
+            ensure!(sink.source.is_pipe() && !sink.is_stopped(), "not read further");
+            sink.rest.save(format!("{json}\n").as_bytes(), ".jsonl");
+        }
+        Ok(())
+    });
+    sink.rest.is_whole = read.is_ok();
+    plan.and(read)
 }
 
-fn push(batch: RecordBatch, first: u64, sink: &mut Sink) -> Result<()> {
-    let rows = StructArray::from(batch);
-    let field = Arc::new(Field::new("", rows.data_type().clone(), false));
+/// A record with the schema's nesting. A map may have any member, as a null may.
+fn example(fields: &Fields) -> String {
+    let member = |field: &Arc<Field>| {
+        let value = match field.data_type() {
+            DataType::Struct(fields) => example(fields),
+            DataType::Map(..) => "null".into(),
+            _ => "0".into(),
+        };
+        format!("{}:{value}", serde_json::Value::from(field.name().as_str()))
+    };
+    format!("{{{}}}", fields.iter().map(member).collect::<Vec<_>>().join(","))
+}
+
+fn for_each_row(
+    batches: impl RecordBatchReader,
+    mut take: impl FnMut(Place, &str) -> Result<()>,
+) -> Result<()> {
     let options = EncoderOptions::default()
         .with_explicit_nulls(true)
         .with_encoder_factory(Arc::new(Lossless));
-    let mut encoder = make_encoder(&field, &rows, &options).context(Place::Row(first))?;
-    let mut json = Vec::new();
-    for (index, row) in (0..rows.len()).zip(first..) {
-        json.clear();
-        encoder.encode(index, &mut json);
-        sink.push(Place::Row(row), &json)?;
+    let (mut row, mut json) = (1, Vec::new());
+    for batch in batches {
+        let rows = StructArray::from(batch.context(Place::Row(row))?);
+        let field = Arc::new(Field::new("", rows.data_type().clone(), false));
+        let mut encoder = make_encoder(&field, &rows, &options).context(Place::Row(row))?;
+        for index in 0..rows.len() {
+            json.clear();
+            encoder.encode(index, &mut json);
+            take(Place::Row(row), str::from_utf8(&json)?)?;
+            row += 1;
+        }
     }
     Ok(())
 }
