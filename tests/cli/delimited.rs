@@ -41,6 +41,7 @@ fn the_header_is_the_row_with_the_columns_that_the_command_names() {
     assert_eq!(read("owner;id\nShop;7\n\nid;n\na;1\n", ""), "a=1;");
     assert_eq!(read("ID,N\na,1\n", ""), "a=1;");
     assert_eq!(read("ID,id,n\na,b,1\n", ""), "b=1;");
+    assert_refused("x,n\n\"{\"\"a\"\":1}\",2\n", "", "the columns are \"x\", \"n\"");
     assert_refused("ID,Id\na,b\n", "", "there is no column \"id\"");
     assert_refused("Report\nkey,n\nid,2\n", "", "the columns are \"key\", \"n\"");
 }
@@ -63,6 +64,8 @@ fn two_possible_headers_are_refused_and_skip_lines_chooses() {
         }
         assert_eq!(read(&input, &format!(" --skip-lines {}", line - 1)), "a=5;");
     }
+    let wide = format!("owner,id\n{}day,id\n", format!("{},7\n", "x".repeat(1_000)).repeat(100));
+    assert_refused(&wide, "", "or line 102");
     assert_refused("a,id,b;id;c\n", "", "the delimiter could be ',' or ';'");
     assert_eq!(read("id,n,x\nn,id,y\n", " --skip-lines 0"), "n=id;");
     assert_eq!(read("id,n,sum\nn,id,5\n", ""), "n=id;");
@@ -101,8 +104,18 @@ fn a_footer_is_left_out_and_reported_even_when_quiet() {
 }
 
 #[test]
+fn a_padded_footer_may_start_with_a_date() {
+    assert_eq!(read("day,id,x,y,n\n1.1.26,a,x,y,1\n,,,,\n2.1.26,,,,9\n", ""), "a=1;");
+}
+
+#[test]
 fn a_last_row_of_totals_does_not_run() {
-    assert_refused("id,x,n\na,x,1\nTotal,,1\n", "", "line 3: this looks like a row of totals");
+    assert_refused(
+        "id,x,n\na,x,1\nGrand Total,,1\n",
+        "",
+        "line 3: this looks like a row of totals",
+    );
+    assert_refused("id,x,n\na,x,1\nPayments total,,$1\n", "", "a row of totals");
     assert_eq!(read("id,x,n\na,x,1\n\nTOTAL:,,1\n", ""), "a=1;");
     assert_eq!(read("id,x,n\na,x,1\nTotal,,2\nTotal,x,3\n", ""), "a=1;Total=2;Total=3;");
 }

@@ -73,6 +73,7 @@ fn a_dotted_name_reaches_into_objects_unless_a_column_has_it() {
     assert_shares_key("-k a.b", r#""a":{"b":1},"a.b":2"#, r#""a":{"b":1},"a.b":3"#, false);
     let scratch = Scratch::with(r#"{"a":{"b":"x"},"c":"text"}"#);
     assert_eq!(scratch.run("in -k a.b", &["echo", "{a.b}"]).ok(), "x\n");
+    scratch.run("in -k a.b --worker", &["cat", "{a.b}"]).expect(2, "cannot be filled in");
     scratch.run("in -k a.typo", &["true"]).expect(2, "there is no column \"a.typo\"");
     scratch.run("in -k a", &["echo", "{c.d}"]).expect(2, "there is no column \"c.d\"");
 }

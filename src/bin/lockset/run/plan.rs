@@ -26,15 +26,16 @@ impl Plan {
     pub fn new(options: &Options, columns: &Columns) -> Result<Self> {
         let keys = keys(options, columns)?;
         if options.worker {
-            let is_named = |column: &&String| {
-                let place = format!("{{{column}}}");
-                options.command[1..].iter().any(|word| match word.split_once('=') {
-                    Some((option, value)) if option.starts_with('-') => value == place,
-                    _ => *word == place,
-                })
-            };
-            if let Some(column) = columns.names.iter().find(is_named) {
-                bail!("a --worker serves many records, so {{{column}}} cannot be filled in");
+            for word in &options.command[1..] {
+                let value = match word.split_once('=') {
+                    Some((option, value)) if option.starts_with('-') => value,
+                    _ => word,
+                };
+                if let Some(name) = value.strip_prefix('{').and_then(|rest| rest.strip_suffix('}'))
+                    && columns.find(name)?.is_some()
+                {
+                    bail!("a --worker serves many records, so {value} cannot be filled in");
+                }
             }
             return Ok(Self { keys, template: None });
         }

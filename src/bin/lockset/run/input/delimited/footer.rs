@@ -49,12 +49,10 @@ impl Footer {
         } else if is_short {
             return row.len() == 1 || row.len() < above.len();
         }
+        let starts_with_word = !row.first().is_empty() && !is_number(row.first());
         row.filled < above.filled
-            && match (is_number(above.first()), is_number(row.first())) {
-                (true, true) => false,
-                (true, false) if !row.first().is_empty() => true,
-                _ => 2 * row.filled <= above.filled,
-            }
+            && (2 * row.filled < self.width
+                || starts_with_word && (2 * row.filled == self.width || is_number(above.first())))
     }
 
     /// Whether a row might be no record, were it the last. With no blank row above it, that is
@@ -81,7 +79,8 @@ impl Footer {
 /// The row that a spreadsheet puts under a table: its label, some numbers, and gaps.
 fn is_total(row: &Row, above: &Row) -> bool {
     let label = row.first().strip_suffix(b":").unwrap_or(row.first());
+    let last_word = label.rsplit(|byte| *byte == b' ').next().unwrap_or(label);
     row.filled < above.filled
-        && ["total", "totals", "grand total"].iter().any(|word| is_same_name(label, word))
+        && ["total", "totals"].iter().any(|word| is_same_name(last_word, word))
         && row.cells().skip(1).any(is_number)
 }

@@ -18,6 +18,8 @@ use crate::run::plan::Plan;
 pub const DELIMITERS: &[u8] = b",;\t|";
 /// How many rows from the top are considered.
 const MOST_ROWS: usize = 200;
+/// How far a file is searched for a second header, once it has given one.
+const MOST_BYTES: usize = 1 << 20;
 /// How long a pipe that has given rows, but no header, is waited for.
 const PATIENCE: Duration = Duration::from_secs(5);
 
@@ -57,11 +59,13 @@ pub fn choose(text: &mut Text, start: Position, sink: &Sink) -> Result<Option<He
             }
         }
         let is_exhausted = samples.iter().all(|sample| sample.rows.len() >= eligible);
-        if !headers.is_empty() || is_exhausted || text.has_ended {
+        let length = text.from(start.offset).len();
+        let has_enough = !headers.is_empty() && (sink.source.is_pipe() || length > MOST_BYTES);
+        if has_enough || is_exhausted || text.has_ended {
             break;
         }
         let most_rows = samples.iter().map(|sample| sample.rows.len()).max();
-        match (most_rows, sink.check_size(text.from(start.offset).len())) {
+        match (most_rows, sink.check_size(length)) {
             (Some(0), Err(error)) => return Err(error.context(format!("line {}", start.line))),
             (_, Err(_)) => break,
             (Some(2..), _) => sink.source.cut_in(PATIENCE),
@@ -171,7 +175,7 @@ fn explain_absence(samples: &[Sample], eligible: usize, sink: &Sink) -> Result<(
     };
     let candidates = rows().filter(|row| row.is_widest || may_be_header(row, sink));
     let Some(row) = candidates.rev().max_by_key(rank) else { return Ok(()) };
-    if let Some(json) = rows().find(|row| is_json(row)) {
+    if let Some(json) = rows().find(|row| is_json(row) && row.len() == 1 && row.fault.is_none()) {
         let (place, above) = (json.place(), json.line - 1);
         bail!("{place}: this looks like JSON after other text; give --skip-lines {above}");
     }
