@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{Seek, Write};
 
-use crate::support::{Ran, Scratch, finish};
+use crate::support::{Ran, Scratch, finish, sh};
 
 /// The file with what a pipe gave from the fault on.
 #[track_caller]
@@ -103,4 +103,12 @@ fn a_file_on_standard_input_is_checked_from_where_it_stands() {
     };
     assert_eq!(run("a\n").ok(), "a\n");
     run("a\nb,!\n").expect(2, "no job was run");
+}
+
+#[test]
+fn a_file_that_shrinks_after_its_check_is_not_taken_as_whole() {
+    let scratch = Scratch::with(format!("id\n{}", "a\n".repeat(300_000)));
+    let ran = scratch.run("in -k id", &sh(": > in; false", &[]));
+    ran.expect(2, "it has changed since it was checked, when it had 300000 records");
+    ran.expect(2, "the input was cut short");
 }

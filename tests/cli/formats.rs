@@ -8,7 +8,7 @@ use arrow_ipc::writer::{FileWriter, StreamWriter};
 use flate2::write::GzEncoder;
 use parquet::arrow::ArrowWriter;
 
-use crate::support::Scratch;
+use crate::support::{Scratch, finish};
 
 const ECHO: &str = "-k id -j 1 --worker";
 const CSV: &str = "id,name,sum\n007,Zoë,1.50\nNA,\"a \"\"b\"\"\",\n7,O'Neil,1e3\n";
@@ -155,5 +155,23 @@ fn a_binary_file_is_named_and_not_blamed_on_its_encoding() {
         let ran = Scratch::with([start, &noise].concat()).run("in -k id", &["true"]);
         ran.expect(2, name);
         assert!(!ran.err.contains("--encoding"), "{ran:?}");
+    }
+}
+
+#[test]
+fn text_that_comes_a_byte_at_a_time_gives_the_same_records() {
+    let csv =
+        format!("\u{feff}Title\r\r\n{}\r\nThe end", CSV.replace(',', " ; ").replace('\n', "\r\n"));
+    let array = format!("[\n{}]", JSON.trim_end().replace('\n', ",\n").replace("\",", "\",\n  "));
+    for input in [csv, array] {
+        let scratch = Scratch::with("");
+        let mut child = scratch.start(ECHO, &["cat"]);
+        let mut stdin = child.stdin.take().unwrap();
+        for byte in input.bytes() {
+            stdin.write_all(&[byte]).unwrap();
+            std::thread::sleep(std::time::Duration::from_millis(2));
+        }
+        drop(stdin);
+        assert_eq!(finish(child).ok(), JSON);
     }
 }

@@ -168,7 +168,7 @@ fn plan_from_first(text: &mut Text, start: usize, length: usize, sink: &Sink) ->
                 anyhow!("{error:#}; if the records are in {member}, pipe in: jq -c '.[{member}][]'")
             }
             None if is_table(&fields) || columns.names == ["columns", "index", "data"] => {
-                anyhow!("{error:#}; if this is a whole table, {SAVE_BY_RECORDS}")
+                anyhow!("{error:#}; this may be a whole table: {SAVE_BY_RECORDS}")
             }
             None => error,
         }

@@ -109,7 +109,13 @@ fn read(
     };
     let read_once = |pass| {
         let mut sink = Sink::new(options, printer, &source, pass, stop);
-        let Err(fault) = format::read(&mut sink) else { return Ending::WHOLE };
+        let fault = match (format::read(&mut sink), extent.total()) {
+            (Err(fault), _) => fault,
+            (Ok(()), Some(total)) if sink.count < total => {
+                anyhow!("it has changed since it was checked, when it had {total} records")
+            }
+            (Ok(()), _) => return Ending::WHOLE,
+        };
         let is_stopped = source.was_stopped() || sink.is_stopped();
         Ending { is_whole: false, fault: (!is_stopped).then_some(fault), rest: sink.rest.finish() }
     };
