@@ -71,6 +71,7 @@ fn a_forced_unlock_kills_the_whole_group_first(shell: &Shell) {
 #[test]
 fn the_status_and_the_standard_streams_pass_through() {
     let shell = Shell::on_sqlite();
+    shell.run("exec job -- true").with(0);
     let ended = shell.sh("echo in | $LOCKSET exec job -- sh -c 'cat; echo err >&2; exit 42'");
     assert_eq!((ended.code, &*ended.out, &*ended.err), (Some(42), "in\n", "err\n"));
     shell.start_script("exec job --wait 0", "kill -KILL $$").end().with(137);
@@ -185,4 +186,41 @@ fn the_command_does_not_run_on_without_its_guardian() {
     shell.sh(&format!("kill -KILL $(pgrep -P {} -f internal-watch)", holder.child.id())).with(0);
     holder.end().with(2).saying("guardian");
     assert_eq!(shell.survivors(), "");
+}
+
+/// Starts a service, and writes its id to `pids`.
+const SERVICE: &str = "nohup sleep 60 >/dev/null 2>&1 & echo $! >pids";
+
+#[test]
+fn what_a_command_leaves_running_is_ended_with_a_message() {
+    let shell = Shell::on_sqlite();
+    shell.start_script("exec job", SERVICE).end().with(0).saying("--leave-running");
+    assert_eq!(shell.survivors(), "");
+    assert_eq!(shell.start_script("exec job", "sleep 0 & wait").end().with(0).err, "");
+}
+
+#[test]
+fn a_service_can_be_left_running_without_the_lock() {
+    let shell = Shell::on_sqlite();
+    shell.start_script("exec job --leave-running --lease 1s", SERVICE).end().with(0);
+    shell.run("exec job --wait 0 -- sleep 0.5").with(0);
+    let states = shell.survivors();
+    shell.sh("kill $(cat pids)");
+    assert!(states.starts_with('S'), "{states}");
+
+    shell
+        .start_script("exec job --leave-running --timeout 1s --kill-after 0", STUBBORN)
+        .end()
+        .with(124);
+    assert_eq!(shell.survivors(), "");
+}
+
+#[test]
+fn a_process_has_time_to_leave_the_group() {
+    let shell = Shell::on_sqlite();
+    let late = "(sleep 0.05; exec setsid sleep 60) >/dev/null 2>&1 & echo $! >pids";
+    shell.start_script("exec job", late).end().with(0);
+    let states = shell.survivors();
+    shell.sh("kill $(cat pids)");
+    assert_eq!(states.lines().count(), 1);
 }

@@ -39,14 +39,19 @@ impl Group {
     pub async fn end(&mut self, grace: Duration) -> io::Result<ExitStatus> {
         self.signal(Signal::TERM);
         self.signal(Signal::CONT);
-        if timeout(grace, self.emptied()).await.is_err() {
+        if !self.empties_within(grace).await {
             self.signal(Signal::KILL);
-            let _ = timeout(REAPING, self.emptied()).await;
+            self.empties_within(REAPING).await;
         }
         self.id = None;
         // The leader may have moved to another group.
         let _ = self.leader.start_kill();
         self.leader.wait().await
+    }
+
+    /// Whether the leader and everything else in the group have gone within `limit`.
+    pub async fn empties_within(&mut self, limit: Duration) -> bool {
+        timeout(limit, self.emptied()).await.is_ok()
     }
 
     /// Lets whatever is left of the group run on.

@@ -20,13 +20,16 @@ use super::signals::Signals;
 use super::{TOKEN_VARIABLE, status};
 use crate::group::Group;
 
+/// How long what a command has started may take to end, or to leave its group as a daemon does.
+const TIME_TO_LEAVE: Duration = Duration::from_millis(500);
+
 #[derive(clap::Args)]
 #[command(after_help = "\
 Example:
   lockset exec --store locks.db --wait 10m nightly-report -- ./report.sh
 
 The command finds its fencing token in LOCKSET_TOKEN. Its whole process group ends before the lock
-is freed, and is killed if the lock is lost or lockset is killed.
+is freed, unless --leave-running is given, and is killed if the lock is lost or lockset is killed.
 
 Exit status: the command's, or 2 bad usage, 69 the store is unavailable, 75 the lock is busy,
 76 the lock was lost, 124 timed out, 126 cannot be run, 127 not found, 128 + N signal N.")]
@@ -44,6 +47,10 @@ pub struct Options {
     /// The time between SIGTERM and SIGKILL
     #[arg(long, value_name = "TIME", value_parser = parse_duration, default_value = "2s")]
     kill_after: Duration,
+
+    /// When the command exits, free the lock and let what it started run on
+    #[arg(long)]
+    leave_running: bool,
 
     /// How long the lock outlasts a lockset that is killed, paused or cut off: from 1s to 1day
     #[arg(long, value_name = "TIME", value_parser = parse_duration, default_value = "30s")]
@@ -96,7 +103,7 @@ pub async fn run(options: Options) -> Result<u8> {
     })
 }
 
-/// Runs the command. However this returns, nothing is left running in its group.
+/// Runs the command. Nothing is left running in its group, unless the command exits and may leave it.
 async fn supervise(
     options: &Options,
     guardian: &Guardian,
@@ -128,6 +135,14 @@ async fn supervise(
             }
             Err(_) => Ending::TimedOut(limit),
         };
+        if let Ending::Exited { .. } = ending {
+            if options.leave_running {
+                return Ok(ending);
+            }
+            if !group.empties_within(TIME_TO_LEAVE).await {
+                say("ending what the command left running; --leave-running lets it run on");
+            }
+        }
         group.end(options.kill_after).await.map(|_| ending)
     };
     let ending = tokio::select! {
@@ -137,6 +152,10 @@ async fn supervise(
         ending = run_to_the_end => ending,
         () = tend_terminal => pending().await,
     };
+    if options.leave_running && matches!(ending, Ok(Ending::Exited { .. })) {
+        group.release();
+        return Ok(ending?);
+    }
     // There is no time for SIGTERM: the next holder may be about to start.
     group.signal(Signal::KILL);
     group.end(Duration::ZERO).await?;
