@@ -2,9 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use super::db::{Results, Row, Sql, Step, last, step};
-use super::driver::POLL_EVERY;
+use super::clock::POLL_EVERY;
 use super::error::{check_text, millis};
+use super::script::Script;
+use super::statement::{Results, Row, Sql, Step, last, step};
 use super::{Store, StoreError, schema, sql};
 
 /// How long a running holder has, once it is forced, to stop and let go by itself.
@@ -191,7 +192,7 @@ impl Store {
         steps: impl Fn(&str) -> Vec<Step> + Send + 'static,
     ) -> Result<Results, StoreError> {
         let tenant = self.tenant().to_owned();
-        self.0.client.run(move || steps(&tenant)).await
+        self.0.client.run(Script::Read(Box::new(move || steps(&tenant)))).await
     }
 
     /// Runs the steps as one of the store's transactions, and returns their results.
@@ -199,17 +200,21 @@ impl Store {
         &self,
         steps: impl Fn(&str) -> Vec<Step> + Send + 'static,
     ) -> Result<Results, StoreError> {
-        let id = self.0.id;
-        let in_transaction = move |tenant: &str| {
-            [step!(sql::BEGIN), step!(sql::LATCH, id), step!(sql::BE_IMPATIENT)]
-                .into_iter()
-                .chain(steps(tenant))
-                .chain([step!(sql::COMMIT)])
-                .collect()
+        self.read_then_write(|_| Vec::new(), move |tenant, _| steps(tenant)).await
+    }
+
+    /// As [`write`](Self::write), with steps that depend on what the same transaction has read.
+    pub(super) async fn read_then_write(
+        &self,
+        reads: impl Fn(&str) -> Vec<Step> + Send + 'static,
+        writes: impl Fn(&str, Results) -> Vec<Step> + Send + 'static,
+    ) -> Result<Results, StoreError> {
+        let [reader, writer] = [self.tenant(); 2].map(str::to_owned);
+        let script = Script::Write {
+            reads: Box::new(move || reads(&reader)),
+            writes: Box::new(move |read| writes(&writer, read)),
         };
-        let mut results = self.read(in_transaction).await?;
-        results.pop();
-        Ok(results)
+        self.0.client.run(script).await
     }
 }
 

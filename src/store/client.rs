@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::{mpsc, oneshot};
 
-use super::StoreError;
-use super::db::{Results, Step};
-use super::round::Ask;
+use super::ask::Ask;
+use super::error::StoreError;
+use super::script::Script;
+use super::statement::Results;
 use crate::Reason;
 
 /// The time until which this process is sure that its session has not expired in the database.
@@ -62,12 +63,12 @@ pub(super) enum Command {
     Keep(i64),
     /// The sender is dropped once the releases before this are committed.
     Flush(std::sync::mpsc::Sender<()>),
-    Run(Script),
+    Run(Call),
 }
 
-/// Statements that run apart from the rounds.
-pub(super) struct Script {
-    pub steps: Box<dyn Fn() -> Vec<Step> + Send>,
+/// A script that a caller waits for.
+pub(super) struct Call {
+    pub script: Script,
     pub reply: Reply<Results>,
     pub asked_at: Instant,
 }
@@ -84,13 +85,9 @@ impl Client {
         Request { client: self.clone(), id: Some(id) }
     }
 
-    /// Runs statements, which `steps` makes again if the database is contended.
-    pub async fn run(
-        &self,
-        steps: impl Fn() -> Vec<Step> + Send + 'static,
-    ) -> Result<Results, StoreError> {
+    pub async fn run(&self, script: Script) -> Result<Results, StoreError> {
         let (reply, replied) = oneshot::channel();
-        self.send(Command::Run(Script { steps: Box::new(steps), reply, asked_at: Instant::now() }));
+        self.send(Command::Run(Call { script, reply, asked_at: Instant::now() }));
         replied.await.map_err(|_| driver_gone())?
     }
 

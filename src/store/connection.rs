@@ -4,11 +4,11 @@ use std::time::{Duration, Instant};
 
 use tokio::time::timeout;
 
-use super::db::{Address, Db, Failure};
-use super::{StoreError, schema};
-
-/// The longest that anything may take, when no lease is at stake.
-pub(super) const PATIENCE: Duration = Duration::from_secs(10);
+use super::address::Address;
+use super::db::Db;
+use super::error::StoreError;
+use super::schema;
+use super::statement::{Failure, PATIENCE};
 
 pub(super) struct Connection {
     address: Address,
@@ -17,7 +17,10 @@ pub(super) struct Connection {
     /// When a new connection last used up all our patience, if nothing has been heard since.
     silent_at: Option<Instant>,
     /// Known once it has connected.
-    pub store_id: Option<i64>,
+    store_id: Option<i64>,
+    /// Whether a store that is missing is created, the first time that it connects.
+    creates: bool,
+    pub has_created: bool,
 }
 
 fn silence() -> StoreError {
@@ -25,9 +28,17 @@ fn silence() -> StoreError {
 }
 
 impl Connection {
-    pub fn new(address: Address, lease: Duration) -> Self {
+    pub fn new(address: Address, lease: Duration, creates: bool) -> Self {
         let idle_limit = (lease / 4).min(Duration::from_secs(2));
-        Self { address, idle_limit, db: None, silent_at: None, store_id: None }
+        Self {
+            address,
+            idle_limit,
+            db: None,
+            silent_at: None,
+            store_id: None,
+            creates,
+            has_created: false,
+        }
     }
 
     /// Does `work` with the database and the store's id, within `limit`.
@@ -58,15 +69,24 @@ impl Connection {
     }
 
     async fn connect(&mut self) -> Result<(Db, i64), Failure> {
-        let mut db = Db::connect(&self.address, self.idle_limit).await?;
-        let found = schema::open(&mut db).await?;
-        if *self.store_id.get_or_insert(found) != found {
-            return Err(StoreError::Unavailable(
-                "it has been replaced by another, whose tokens may be lower".into(),
-            )
-            .into());
-        }
-        Ok((db, found))
+        let Some(store_id) = self.store_id else {
+            let mut db = Db::connect(&self.address, self.idle_limit, self.creates).await?;
+            self.has_created |= schema::find_or_create(&mut db, self.creates).await?;
+            let store_id = schema::open(&mut db).await?;
+            return Ok((db, *self.store_id.insert(store_id)));
+        };
+        let reopened = async {
+            let mut db = Db::connect(&self.address, self.idle_limit, false).await?;
+            schema::open(&mut db).await.map(|found| (db, found))
+        };
+        let cause = match reopened.await {
+            Ok((_, found)) if found != store_id => {
+                "it has been replaced by another, whose tokens may be lower"
+            }
+            Err(Failure::Error(StoreError::NotFound)) => "it has been removed",
+            other => return other,
+        };
+        Err(StoreError::Unavailable(cause.into()).into())
     }
 
     pub fn is_open(&self) -> bool {

@@ -11,18 +11,18 @@ use ahash::{AHashMap, AHashSet};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::mpsc::error::TryRecvError;
 
-use super::client::{Command, Event, Lease, Listener, Reply, Script};
-use super::connection::{Connection, PATIENCE};
-use super::db::{Failure, step};
-use super::round::{Ask, Outcome, Requests, Round, Verdicts};
-use super::{StoreError, schema, sql};
+use super::ask::{Ask, Outcome};
+use super::client::{Call, Command, Event, Lease, Listener, Reply};
+use super::clock::POLL_EVERY;
+use super::connection::Connection;
+use super::error::StoreError;
+use super::round::{Ending, Requests, Round, Verdicts};
+use super::statement::{Failure, PATIENCE};
 use crate::Reason;
 
 /// Holders give up with this share of the lease gone, which leaves them the rest in which to stop.
 const TRUSTED_SHARE: f64 = 0.8;
 const RENEW_AFTER_SHARE: f64 = 0.25;
-/// Waiters are told of a release, but not of an expiry. Holders look for a release by force.
-pub(super) const POLL_EVERY: Duration = Duration::from_millis(250);
 const POLL_TRANSACTION_EVERY: Duration = Duration::from_millis(20);
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 /// A database that another connection has kept locked for this long counts as unavailable.
@@ -67,7 +67,7 @@ pub(super) struct Driver {
     confirmed: AHashSet<i64>,
     /// Dropped once no release is left to commit.
     flushes: Vec<std::sync::mpsc::Sender<()>>,
-    scripts: VecDeque<Script>,
+    calls: VecDeque<Call>,
     /// When the next round is due, if there is anything to do.
     next_round: Instant,
     /// When the first of the rounds began that have not been seen to commit.
@@ -89,7 +89,7 @@ impl Driver {
             releases: Vec::new(),
             confirmed: AHashSet::new(),
             flushes: Vec::new(),
-            scripts: VecDeque::new(),
+            calls: VecDeque::new(),
             in_doubt_since: None,
             next_round: Instant::now(),
             is_failing: false,
@@ -120,8 +120,8 @@ impl Driver {
             if is_due {
                 self.round(false).await;
             }
-            if let Some(script) = self.scripts.pop_front() {
-                self.run_script(script).await;
+            if let Some(call) = self.calls.pop_front() {
+                self.run_script(call).await;
             } else if !is_due {
                 let pause = self
                     .next_round
@@ -163,7 +163,7 @@ impl Driver {
             }
             Command::Keep(id) => return drop(self.held.remove(&id)),
             Command::Flush(done) => return self.flushes.push(done),
-            Command::Run(script) => return self.scripts.push_back(script),
+            Command::Run(call) => return self.calls.push_back(call),
         }
         if !self.is_failing {
             self.next_round = Instant::now();
@@ -242,7 +242,7 @@ impl Driver {
         let is_renewing =
             self.session.as_ref().is_none_or(|session| session.renewed_at + renew_after <= began);
         let (tenant, session) = (&self.tenant, self.session.as_ref().map(|session| session.id));
-        let renewal = is_renewing.then_some(self.lease);
+        let lease = self.lease;
         let was_open = self.connection.is_open();
         // A round whose answer was lost may have carried the news of a release by force.
         let verifies_holds = self.in_doubt_since.is_some() && !self.held.is_empty();
@@ -254,7 +254,8 @@ impl Driver {
                 tenant,
                 session,
                 predecessor,
-                renewal,
+                lease,
+                is_renewing,
                 ends_session,
                 released,
                 withdrawn,
@@ -267,13 +268,14 @@ impl Driver {
             .await
         });
         let pause = match done.await {
-            Ok(Some(verdicts)) => {
+            Ok(Ending::Committed(verdicts)) => {
                 let poll =
                     if verdicts.awaits_transaction { POLL_TRANSACTION_EVERY } else { POLL_EVERY };
                 self.apply(verdicts, &ids, is_renewing.then_some(began)).await;
                 if has_more { Duration::ZERO } else { poll.min(renew_after) }
             }
-            Ok(None) => {
+            Ok(Ending::ClockRecorded) => Duration::ZERO,
+            Ok(Ending::SessionExpired) => {
                 self.abandon_session();
                 Duration::ZERO
             }
@@ -333,10 +335,7 @@ impl Driver {
         if self.released_since_vacuum >= VACUUM_AFTER_RELEASES {
             self.released_since_vacuum = 0;
             // If it fails, autovacuum still comes.
-            let _ = self
-                .connection
-                .with(self.time_limit(), async |db, _| db.run(vec![step!(sql::VACUUM)]).await)
-                .await;
+            let _ = self.connection.with(self.time_limit(), async |db, _| db.vacuum().await).await;
         }
     }
 
@@ -354,25 +353,31 @@ impl Driver {
             .for_each(|reply| drop(reply.send(Err(error.clone()))));
     }
 
-    async fn run_script(&mut self, script: Script) {
+    async fn run_script(&mut self, call: Call) {
+        let Call { script, reply, asked_at } = &call;
         // Otherwise each call in line would wait out the same silence in its turn.
-        if let Some(error) = self.connection.silence_since(script.asked_at) {
-            return drop(script.reply.send(Err(error)));
+        if let Some(error) = self.connection.silence_since(*asked_at) {
+            return drop(call.reply.send(Err(error)));
         }
-        // A script cannot be run again in doubt, so a connection that was left idle is tested first.
-        // If that fails, or finds a newer schema, connecting again gives the error.
-        if self.connection.is_open() {
-            let test = async |db: &mut _, _| schema::check_version(db).await;
-            let _ = self.connection.with(self.time_limit(), test).await;
-            self.check_lease();
-        }
-        let Script { steps, reply, asked_at } = &script;
-        match self.connection.with(self.time_limit(), async |db, _| db.run(steps()).await).await {
+        // A script cannot be run again in doubt, so checking the clock first also tests a connection
+        // that was left idle. If that fails, or finds a newer schema, connecting again gives the error.
+        let check = async |db: &mut _, store_id| script.check_clock(db, store_id).await;
+        let is_checked = self.connection.is_open()
+            && self.connection.with(self.time_limit(), check).await.is_ok();
+        self.check_lease();
+        let run = async |db: &mut _, store_id| {
+            // A read goes ahead regardless, since its role may not be allowed to record a step.
+            if !is_checked && script.is_write() {
+                script.check_clock(db, store_id).await?;
+            }
+            script.run(db, store_id).await
+        };
+        match self.connection.with(self.time_limit(), run).await {
             Err(Failure::Contended) if asked_at.elapsed() < PATIENCE && !reply.is_closed() => {
-                self.scripts.push_back(script);
+                self.calls.push_back(call);
             }
             done => {
-                let _ = script.reply.send(done.map_err(StoreError::from));
+                let _ = call.reply.send(done.map_err(StoreError::from));
                 // It may have freed a name, and no database tells a connection of its own changes.
                 self.next_round = Instant::now();
             }

@@ -8,6 +8,11 @@ use std::fmt;
 pub enum StoreError {
     /// The path or URL cannot be used.
     Address(String),
+    /// There is no store at the address, and none was to be [created](super::StoreOptions::create).
+    NotFound,
+    /// As the database or the file is set up, the store would not work or could grant a name twice.
+    /// The text says what to change.
+    SetUp(String),
     /// The database could not be reached, or failed. A later try may work.
     Unavailable(String),
     /// The database was set up by a later release, and has been left untouched.
@@ -25,12 +30,16 @@ pub enum StoreError {
     Lost,
     /// The transaction is on another database than the store.
     OtherDatabase,
+    /// The name is of a [lock type](super::types) whose scope has changed since. Ask the type again.
+    ScopeChanged,
 }
 
 impl fmt::Display for StoreError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Address(cause) => write!(f, "the store's address is wrong: {cause}"),
+            Self::NotFound => f.write_str("there is no store at this address: check its spelling"),
+            Self::SetUp(cause) => write!(f, "the store cannot be used: {cause}"),
             Self::Unavailable(cause) => write!(f, "the store is unavailable: {cause}"),
             Self::NewerSchema { found, supported } => write!(
                 f,
@@ -40,6 +49,9 @@ impl fmt::Display for StoreError {
             Self::Busy => f.write_str("the lock is held"),
             Self::Lost => crate::Lost.fmt(f),
             Self::OtherDatabase => f.write_str("the transaction is not on the store's database"),
+            Self::ScopeChanged => f.write_str(
+                "the scope of the lock's type has changed: ask the type for the name again",
+            ),
         }
     }
 }

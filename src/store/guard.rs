@@ -7,8 +7,9 @@ use std::sync::Arc;
 use futures::future::select;
 use tokio::sync::watch;
 
+use super::Store;
 use super::client::{Event, Lease, Request};
-use super::{Store, StoreError};
+use super::error::StoreError;
 
 /// Holds one or more names in a [`Store`], and renews them, until it is dropped.
 ///

@@ -2,9 +2,9 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
+use super::ask::Ask;
 use super::client::{Event, Lease, Request};
 use super::request::check_names;
-use super::round::Ask;
 use super::{Store, StoreError, StoreKey};
 use crate::set::{Key, SecondHold};
 use crate::stream::error::Outage;

@@ -3,8 +3,11 @@
 //! [`Store::lock`] takes one by name, and [`Lock::on_store`](crate::Lock::on_store) puts a stream's
 //! Lock on the store. `docs/store.md` has the guarantees and how to run the database.
 
+mod address;
 mod admin;
+mod ask;
 mod client;
+mod clock;
 mod connection;
 mod db;
 mod driver;
@@ -18,9 +21,12 @@ mod request;
 mod round;
 mod scene;
 mod schema;
+mod scope;
+mod script;
 mod sql;
 #[cfg(feature = "sqlite")]
 mod sqlite;
+mod statement;
 mod transaction;
 pub mod types;
 
@@ -30,10 +36,10 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::{mpsc, oneshot};
 
+use address::Address;
 pub use admin::{LockState, StoredHold, StoredWaiter};
 use client::{Client, Command};
-use connection::{Connection, PATIENCE};
-use db::{Address, Failure, step};
+use connection::Connection;
 pub use error::StoreError;
 use error::check_text;
 pub use guard::StoreGuard;
@@ -42,6 +48,7 @@ pub use link::Storable;
 pub use request::StoreLock;
 #[cfg(feature = "sqlite")]
 pub use rusqlite;
+use statement::{Failure, PATIENCE, step};
 #[cfg(feature = "postgres")]
 pub use tokio_postgres;
 pub use transaction::Transaction;
@@ -75,6 +82,7 @@ pub struct Store(Arc<Inner>);
 struct Inner {
     client: Client,
     id: i64,
+    is_new: bool,
     tenant: String,
     owner: Arc<str>,
     node: Option<Arc<str>>,
@@ -110,6 +118,7 @@ pub struct StoreOptions {
     owner: String,
     node: Option<String>,
     lease: Duration,
+    creates: bool,
 }
 
 impl Store {
@@ -126,12 +135,18 @@ impl Store {
     pub fn options() -> StoreOptions {
         let owner =
             format!("{}:{}", gethostname::gethostname().to_string_lossy(), std::process::id());
-        StoreOptions { tenant: "default".into(), owner, node: None, lease: Duration::from_secs(30) }
+        let lease = Duration::from_secs(30);
+        StoreOptions { tenant: "default".into(), owner, node: None, lease, creates: true }
     }
 
     /// The tenant whose locks this handle sees.
     pub fn tenant(&self) -> &str {
         &self.0.tenant
+    }
+
+    /// Whether opening created the store. If you expected one to be there, the address is wrong.
+    pub fn is_new(&self) -> bool {
+        self.0.is_new
     }
 }
 
@@ -158,17 +173,24 @@ impl StoreOptions {
         Self { lease, ..self }
     }
 
+    /// Whether a store that is missing is created, as it is by default. If not, opening fails with
+    /// [`StoreError::NotFound`], so a misspelt address cannot become a store that excludes nobody.
+    pub fn create(self, creates: bool) -> Self {
+        Self { creates, ..self }
+    }
+
     /// Connects to a SQLite file, or to a `postgres://` URL, and creates the tables if they are missing.
     ///
     /// # Errors
     ///
-    /// If an option or the address is wrong, the database cannot be reached, or its schema is newer.
+    /// If an option or the address is wrong, the database cannot be reached or is not
+    /// [set up](StoreError::SetUp) for a store, or its schema is newer.
     ///
     /// # Cancel safety
     ///
     /// Dropping the future leaves the tables either created or not, and holds nothing.
     pub async fn open(self, path_or_url: &str) -> Result<Store, StoreError> {
-        let Self { tenant, owner, node, lease } = self;
+        let Self { tenant, owner, node, lease, creates } = self;
         check_text("tenant", &tenant)?;
         check_text("owner", &owner)?;
         node.iter().try_for_each(|node| check_text("node", node))?;
@@ -177,7 +199,7 @@ impl StoreOptions {
                 "a lease must be from a second to a day, not {lease:?}"
             )));
         }
-        let mut connection = Connection::new(Address::parse(path_or_url)?, lease);
+        let mut connection = Connection::new(Address::parse(path_or_url)?, lease, creates);
 
         let (commands, inbox) = mpsc::unbounded_channel();
         let (opened, has_opened) = oneshot::channel();
@@ -191,7 +213,7 @@ impl StoreOptions {
                     id => break id.map_err(StoreError::from),
                 }
             };
-            if opened.send(id).is_ok() {
+            if opened.send(id.map(|id| (id, connection.has_created))).is_ok() {
                 driver::Driver::new(connection, driver_tenant, lease).run(inbox).await;
             }
         };
@@ -204,11 +226,15 @@ impl StoreOptions {
         };
         thread.spawn(run).map_err(unavailable)?;
 
-        let id = has_opened.await.map_err(|_| client::driver_gone())??;
+        let (id, is_new) = has_opened.await.map_err(|_| client::driver_gone())??;
+        if is_new {
+            tracing::info!(target: "lockset", "created a new store");
+        }
         let _closing = Closing { commands: commands.downgrade(), ended: Mutex::new(ended) };
         let store = Store(Arc::new(Inner {
             client: Client(commands),
             id,
+            is_new,
             tenant,
             owner: owner.into(),
             node: node.map(Arc::from),

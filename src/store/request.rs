@@ -8,10 +8,12 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, Either, select};
 use tokio::sync::watch;
 
+use super::ask::Ask;
 use super::client::{Event, driver_gone};
+use super::clock::POLL_EVERY;
 use super::error::check_text;
 use super::guard::Progress;
-use super::round::Ask;
+use super::scope::Scope;
 use super::{Store, StoreError, StoreGuard};
 
 const DEFAULT_ATTEMPTS: u32 = 5;
@@ -27,6 +29,7 @@ pub(super) const MAX_NAMES: usize = 10_000;
 ///
 /// [`StoreError::Busy`] if it may wait no longer, and [`StoreError::Unavailable`] if it could not
 /// join the queue. Once it has, it rides out an outage; one longer than the lease costs it its place.
+/// [`StoreError::ScopeChanged`] if a lock type gave the name, and would give another by now.
 ///
 /// # Cancel safety
 ///
@@ -41,6 +44,8 @@ pub struct StoreLock {
     retry: Option<(u32, Duration)>,
     takes_over: bool,
     clears_on_restart: bool,
+    /// The scopes that lock types had when they gave these names.
+    pub(super) scopes: Vec<Scope>,
 }
 
 impl Store {
@@ -51,9 +56,11 @@ impl Store {
 
     /// Asks for up to 10,000 names at once, and so without deadlock. A repeated name counts once.
     pub fn lock_all(&self, names: impl IntoIterator<Item = impl Into<String>>) -> StoreLock {
+        let names: Vec<_> = names.into_iter().map(Into::into).collect();
         StoreLock {
             store: self.clone(),
-            names: names.into_iter().map(Into::into).collect(),
+            scopes: Scope::of_names(&names),
+            names,
             owner: self.0.owner.clone(),
             max_wait: None,
             retry: None,
@@ -196,11 +203,22 @@ impl StoreLock {
         };
         match answer {
             Event::Granted { token, lease } => {
-                Ok(StoreGuard { request, token, lease, events, store: self.store.clone() })
+                let guard = StoreGuard { request, token, lease, events, store: self.store.clone() };
+                self.check_scopes().await.map(|()| guard)
             }
             Event::Failed(error) => Err(error),
             _ => Err(StoreError::Busy),
         }
+    }
+
+    /// No scope changes under a hold, so one that is current after the grant stays so.
+    async fn check_scopes(&self) -> Result<(), StoreError> {
+        if self.scopes.is_empty() {
+            return Ok(());
+        }
+        let scopes = self.scopes.clone();
+        let stored = self.store.read(move |tenant| Scope::reads(&scopes, tenant)).await?;
+        Scope::check(&self.scopes, &stored)
     }
 
     /// Waits out the attempts, and returns why the request ends.
@@ -221,7 +239,7 @@ impl StoreLock {
             for hold in in_the_way {
                 let _ = self.store.force_release(&hold.name, Some(hold.token)).await;
             }
-            crate::set::sleep(interval.max(super::driver::POLL_EVERY)).await;
+            crate::set::sleep(interval.max(POLL_EVERY)).await;
         }
     }
 }

@@ -4,35 +4,17 @@
 //! tickets drawn from one counter rise in the order of the commits. A round takes what it knows of
 //! its own requests from the database, so after a commit whose answer was lost it can just run again.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use ahash::AHashSet;
 
-use super::db::{Db, Failure, last, step};
+use super::ask::{Ask, Outcome};
+use super::clock::{self, Reading, State, Uptime};
+use super::db::Db;
 use super::error::millis;
 use super::scene::Scene;
 use super::sql;
-
-/// A request for one or more names.
-#[derive(Clone)]
-pub(super) struct Ask {
-    /// Sorted, and without repeats.
-    pub names: Vec<String>,
-    pub owner: Arc<str>,
-    pub waits: bool,
-    /// For a hold that lasts this long by itself, and not as long as its session.
-    pub fixed: Option<Duration>,
-    /// The node whose next start clears a fixed hold.
-    pub node: Option<Arc<str>>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Outcome {
-    Granted { token: i64 },
-    Queued,
-    Refused,
-}
+use super::statement::{Failure, last, step};
 
 /// Requests of one session, as the lists that statements take.
 #[derive(Clone, Default)]
@@ -59,8 +41,9 @@ pub(super) struct Round<'a> {
     pub session: Option<i64>,
     /// When a session is opened, the one before it, whose requests `released` and `withdrawn` are.
     pub predecessor: Option<i64>,
-    /// Extends the session to this long from now.
-    pub renewal: Option<Duration>,
+    pub lease: Duration,
+    /// Extends the session to a lease from now.
+    pub is_renewing: bool,
     pub ends_session: bool,
     /// Requests that may have a hold, and those of them that may have a place in a queue, to be given up.
     pub released: Requests,
@@ -85,9 +68,16 @@ pub(super) struct Verdicts {
     pub awaits_transaction: bool,
 }
 
+pub(super) enum Ending {
+    Committed(Verdicts),
+    /// Nothing was done.
+    SessionExpired,
+    /// The clock had to be recorded first. Nothing else was done, so run the round again.
+    ClockRecorded,
+}
+
 impl Round<'_> {
-    /// Returns `None` if the session has expired.
-    pub async fn run(self, db: &mut Db) -> Result<Option<Verdicts>, Failure> {
+    pub async fn run(self, db: &mut Db) -> Result<Ending, Failure> {
         let (tenant, known_session) = (self.tenant, self.session.unwrap_or(0));
         let releaser = self.predecessor.unwrap_or(known_session);
         let own =
@@ -105,20 +95,30 @@ impl Round<'_> {
             step!(sql::NOTIFY_WAITERS, tenant, freed, known_session),
         ];
         steps.extend(Scene::reads(tenant, known_session, names));
+        let began = Uptime::now();
         let [doubted, _, _, _, reads @ ..] = last::<9>(db.run(steps).await?);
+        if Reading::new(began, &reads[0])?.state() != State::Recorded {
+            db.run(vec![step!(sql::ROLLBACK)]).await?;
+            return clock::record(db, self.store_id).await.map(|()| Ending::ClockRecorded);
+        }
         let mut scene = Scene::new(&reads, self.store_id, tenant, known_session)?;
 
         let session = match self.session {
             None => scene.draw(),
             Some(session) if scene.own_session.is_some() => session,
-            Some(_) => return db.run(vec![step!(sql::ROLLBACK)]).await.map(|_| None),
+            Some(_) => {
+                return db.run(vec![step!(sql::ROLLBACK)]).await.map(|_| Ending::SessionExpired);
+            }
         };
         self.confirmed.extend(doubted.iter().filter(|row| row.int(1) == 0).map(|row| row.int(0)));
         let outcomes = self.asks.iter().map(|&(id, ask)| scene.decide(id, ask)).collect();
         let awaits_transaction = scene.awaits_transaction;
 
         let (now, is_revoked) = (scene.now, scene.own_session.is_some_and(|own| own.is_revoked));
-        let expires_at = self.renewal.map(|lease| now + millis(lease));
+        // A renewal is due long before this, unless the clock has stepped and that was not all seen.
+        let is_short =
+            scene.own_session.is_some_and(|own| own.expires_at < now + millis(self.lease / 2));
+        let expires_at = (self.is_renewing || is_short).then(|| now + millis(self.lease));
         let mut steps = Vec::new();
         if let Some(expires_at) =
             expires_at.or(scene.own_session.filter(|_| is_revoked).map(|own| own.expires_at))
@@ -138,7 +138,7 @@ impl Round<'_> {
         }
         steps.push(step!(sql::COMMIT));
         let [intact, _] = last(db.run(steps).await?);
-        Ok(Some(Verdicts {
+        Ok(Ending::Committed(Verdicts {
             session,
             outcomes,
             intact: verifies_holds.then(|| intact.iter().map(|row| row.int(0)).collect()),

@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 
 use ahash::{AHashMap, AHashSet};
 
-use super::db::{Failure, Row, Step, step};
+use super::ask::{Ask, Outcome};
 use super::error::millis;
-use super::round::{Ask, Outcome};
-use super::{schema, sql};
+use super::statement::{Failure, Row, Step, step};
+use super::{clock, schema, sql};
 
 #[derive(Clone, Copy)]
 pub(super) struct OwnSession {
@@ -74,7 +74,8 @@ pub(super) struct Scene<'a> {
     pub own_session: Option<OwnSession>,
     pub awaits_transaction: bool,
     counter: i64,
-    counter_as_read: i64,
+    /// Whether a number has been drawn, or a grant has been found again.
+    writes_counter: bool,
     dead_sessions: AHashSet<i64>,
     marks: AHashSet<i64>,
     names: AHashMap<&'a str, Name>,
@@ -90,7 +91,7 @@ impl<'a> Scene<'a> {
     /// Marks come before holds: a transaction's row is visible by the time its mark is gone.
     pub fn reads(tenant: &str, session: i64, names: Vec<String>) -> [Step; 5] {
         [
-            step!(sql::READ_CLOCK),
+            clock::read(),
             step!(sql::READ_SESSIONS, session),
             step!(if names.is_empty() { sql::NONE } else { sql::READ_MARKS }),
             step!(sql::READ_HOLDS, tenant, names.clone()),
@@ -107,7 +108,6 @@ impl<'a> Scene<'a> {
         let [clock, sessions, marks, holds, waits] = reads;
         let now = schema::first_int(clock)?;
         let counter = clock[0].int(1);
-        schema::refuse_newer(clock[0].int(2))?;
         let (dead, live): (Vec<_>, Vec<_>) = sessions.iter().partition(|row| row.int(1) <= now);
         let own_session = live.iter().find(|row| row.int(0) == session);
         let mut scene = Self {
@@ -118,7 +118,7 @@ impl<'a> Scene<'a> {
                 .map(|row| OwnSession { expires_at: row.int(1), is_revoked: row.int(2) != 0 }),
             awaits_transaction: false,
             counter,
-            counter_as_read: counter,
+            writes_counter: false,
             dead_sessions: dead.iter().map(|row| row.int(0)).collect(),
             marks: marks.iter().map(|row| row.int(0)).collect(),
             names: AHashMap::new(),
@@ -151,6 +151,7 @@ impl<'a> Scene<'a> {
     /// A number above every one that the store has given out.
     pub fn draw(&mut self) -> i64 {
         self.counter += 1;
+        self.writes_counter = true;
         self.counter
     }
 
@@ -158,6 +159,9 @@ impl<'a> Scene<'a> {
     /// joins all their queues with one ticket, so that no two requests can wait for each other.
     pub fn decide(&mut self, request: i64, ask: &'a Ask) -> Outcome {
         if let Some(&token) = self.own_tokens.get(&request) {
+            // Its commit may not have reached a synchronous standby. Only a transaction that
+            // writes waits for the standby, which then has everything before it too.
+            self.writes_counter = true;
             return Outcome::Granted { token };
         }
         let ticket = self.own_tickets.get(&request).copied();
@@ -222,7 +226,7 @@ impl<'a> Scene<'a> {
                 waits.owners
             ),
         ]);
-        if self.counter != self.counter_as_read {
+        if self.writes_counter {
             steps.push(step!(sql::WRITE_COUNTER, self.counter));
         }
         steps

@@ -2,17 +2,11 @@
 //!
 //! Most are written once. `{now}` is the time, and `{in $n}` tests against a list.
 
-use super::db::Sql;
+use super::statement::{Sql, both, on_postgres};
 
 pub(super) const VERSION: i64 = 1;
 
-pub(super) const fn both(text: &'static str) -> Sql {
-    Sql { sqlite: text, postgres: text }
-}
-
-/// Does nothing, on the database that needs nothing done.
-const NOTHING: &str = "";
-pub(super) const NONE: Sql = both(NOTHING);
+pub(super) const NONE: Sql = both("");
 
 /// `{text}` compares bytewise, and `{churn}` sets a table up for rows that come and go.
 pub(super) const SCHEMA: &[Sql] = &[
@@ -33,9 +27,18 @@ pub(super) const SCHEMA: &[Sql] = &[
             session BIGINT NOT NULL, request BIGINT NOT NULL, since BIGINT NOT NULL, owner {text} NOT NULL,
             PRIMARY KEY (tenant, name, ticket)) {churn}",
     ),
-    super::types::sql::CREATE_CATALOGUES,
-    super::types::sql::CREATE_TYPES,
+    // `levels` are joined by `/`.
+    both("CREATE TABLE lockset_catalogues (tenant {text} NOT NULL PRIMARY KEY, revision BIGINT NOT NULL, levels {text} NOT NULL)"),
+    both(
+        "CREATE TABLE lockset_types (
+            tenant {text} NOT NULL, id {text} NOT NULL, description {text} NOT NULL, wait_ms BIGINT,
+            level {text} NOT NULL, built_in BIGINT NOT NULL, deleted BIGINT NOT NULL,
+            PRIMARY KEY (tenant, id))",
+    ),
+    IDENTIFY_META,
 ];
+/// A published table cannot be updated unless it has a primary key or this.
+pub(super) const IDENTIFY_META: Sql = on_postgres("ALTER TABLE lockset_meta REPLICA IDENTITY FULL");
 
 pub(super) const HAS_SCHEMA: Sql = Sql {
     sqlite: "SELECT 1 FROM sqlite_master WHERE name = 'lockset_meta'",
@@ -48,24 +51,29 @@ pub(super) const WRITE_META: Sql = both("INSERT INTO lockset_meta VALUES ($1, $2
 pub(super) const BEGIN: Sql =
     Sql { sqlite: "BEGIN IMMEDIATE", postgres: "BEGIN ISOLATION LEVEL READ COMMITTED" };
 /// Makes the store's transactions run one at a time, as SQLite's do by themselves.
-pub(super) const LATCH: Sql = Sql {
-    sqlite: NOTHING,
-    postgres: "SELECT 1::bigint FROM pg_advisory_xact_lock(1819239275, $1::bigint::int)",
-};
+pub(super) const LATCH: Sql =
+    on_postgres("SELECT 1::bigint FROM pg_advisory_xact_lock(1819239275, $1::bigint::int)");
 /// The latch under which the tables are created. Stores in other schemas do not wait for it.
-pub(super) const SETUP_LATCH: Sql = Sql {
-    sqlite: NOTHING,
-    postgres: "SELECT 1::bigint FROM pg_advisory_xact_lock(1819239276, hashtext(current_schema()))",
-};
+pub(super) const SETUP_LATCH: Sql = on_postgres(
+    "SELECT 1::bigint FROM pg_advisory_xact_lock(1819239276, hashtext(current_schema()))",
+);
 /// Whoever has the latch must not keep it while a caller's transaction has a row that it needs.
-pub(super) const BE_IMPATIENT: Sql =
-    Sql { sqlite: NOTHING, postgres: "SET LOCAL lock_timeout = 5" };
+pub(super) const BE_IMPATIENT: Sql = on_postgres("SET LOCAL lock_timeout = 5");
 #[cfg(feature = "sqlite")]
 pub(super) const TAKE_WRITE_LOCK: Sql = both("UPDATE lockset_meta SET counter = counter");
 pub(super) const COMMIT: Sql = both("COMMIT");
 pub(super) const ROLLBACK: Sql = both("ROLLBACK");
 
-pub(super) const READ_CLOCK: Sql = both("SELECT {now}, counter, version FROM lockset_meta");
+/// A commit then waits for the disk and for any synchronous standby. `$1` is 1 for this transaction
+/// alone, and 0 for the session.
+#[cfg(feature = "postgres")]
+pub(super) const BE_DURABLE: Sql = on_postgres(
+    "SELECT 1::bigint FROM set_config('synchronous_commit',
+        CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, $1::bigint = 1)",
+);
+
+#[cfg(feature = "postgres")]
+pub(super) const READ_NOW: Sql = both("SELECT {now}");
 pub(super) const WRITE_COUNTER: Sql = both("UPDATE lockset_meta SET counter = $1");
 
 pub(super) const READ_SESSIONS: Sql = both(
@@ -88,16 +96,14 @@ pub(super) const PURGE_EXPIRED: Sql = Sql {
 };
 
 /// The marks that callers' open transactions have put on names.
-pub(super) const READ_MARKS: Sql = Sql {
-    sqlite: NOTHING,
-    postgres: "SELECT (classid::bigint << 32) | objid::bigint FROM pg_locks
+pub(super) const READ_MARKS: Sql = on_postgres(
+    "SELECT (classid::bigint << 32) | objid::bigint FROM pg_locks
         WHERE locktype = 'advisory' AND objsubid = 1 AND mode = 'ShareLock' AND classid::bigint < 2147483648",
-};
+);
 #[cfg(feature = "postgres")]
-pub(super) const MARK: Sql = Sql {
-    sqlite: NOTHING,
-    postgres: "SELECT 1::bigint FROM unnest($1::bigint[]) AS mark, pg_advisory_xact_lock_shared(mark)",
-};
+pub(super) const MARK: Sql = on_postgres(
+    "SELECT 1::bigint FROM unnest($1::bigint[]) AS mark, pg_advisory_xact_lock_shared(mark)",
+);
 
 /// The rows of a table that have one of the names `$2`.
 ///
@@ -175,19 +181,11 @@ pub(super) const DELETE_OWN_WAITS: Sql = by_name!(delete from "lockset_waits", o
 pub(super) const DELETE_HOLDS: Sql = by_name!(delete from "lockset_holds", any);
 
 /// Notifications serialise commits, so there is one only if another session waits on these names.
-pub(super) const NOTIFY_WAITERS: Sql = Sql {
-    sqlite: NOTHING,
-    postgres: concat!(
-        "SELECT 1::bigint FROM (SELECT pg_notify('lockset', '') FROM (",
-        look_up!("1", "lockset_waits", "unnest($2::text[]) AS wanted(name)", " AND session <> $3"),
-        ") AS waiter WHERE (SELECT true FROM lockset_waits WHERE tenant = $1 LIMIT 1) LIMIT 1) AS sent"
-    ),
-};
-/// Autovacuum comes once a minute at most, and by then a busy table is mostly dead rows.
-pub(super) const VACUUM: Sql = Sql {
-    sqlite: NOTHING,
-    postgres: "VACUUM (SKIP_LOCKED) lockset_holds, lockset_waits, lockset_meta",
-};
+pub(super) const NOTIFY_WAITERS: Sql = on_postgres(concat!(
+    "SELECT 1::bigint FROM (SELECT pg_notify('lockset', '') FROM (",
+    look_up!("1", "lockset_waits", "unnest($2::text[]) AS wanted(name)", " AND session <> $3"),
+    ") AS waiter WHERE (SELECT true FROM lockset_waits WHERE tenant = $1 LIMIT 1) LIMIT 1) AS sent"
+));
 
 /// A fixed hold of token `$3` that is still in force on the name `$2`.
 macro_rules! if_fixed_hold {

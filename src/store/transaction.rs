@@ -7,8 +7,9 @@
 use std::time::Duration;
 
 use super::admin::unlock_steps;
-use super::db::{Results, Step, last, step};
+use super::ask::Ask;
 use super::error::check_text;
+use super::statement::{Results, Step, last, step};
 use super::{Store, StoreError, StoreLock, schema, sql};
 
 /// An open transaction on the store's own database: a `&rusqlite::Transaction` or a
@@ -26,6 +27,9 @@ pub trait Sealed: Copy {
         lock: StoreLock,
         fixed: Option<Duration>,
     ) -> impl Future<Output = Result<u64, StoreError>>;
+
+    /// Allows for a step of the clock, before the transaction judges what has expired.
+    fn check_clock(self, store: &Store) -> impl Future<Output = Result<(), StoreError>>;
 
     /// Keeps rounds away from these names until the transaction ends.
     fn mark(self, store: &Store, names: &[String]) -> impl Future<Output = Result<(), StoreError>>;
@@ -78,6 +82,7 @@ impl Store {
     ) -> Result<bool, StoreError> {
         check_text("name", name)?;
         self.check_database(transaction).await?;
+        transaction.check_clock(self).await?;
         let [_, freed] = last(transaction.run(unlock_steps(self.tenant(), name, token)).await?);
         let names: Vec<_> = freed.iter().map(|row| row.text(0).to_owned()).collect();
         transaction.mark(self, &names).await?;
@@ -99,23 +104,21 @@ impl Store {
 #[cfg(feature = "sqlite")]
 impl Sealed for &rusqlite::Transaction<'_> {
     async fn run(self, steps: Vec<Step>) -> Result<Results, StoreError> {
-        Ok(super::sqlite::run(self, &steps).map_err(super::db::Failure::from)?)
+        Ok(super::sqlite::run(self, &steps).map_err(super::statement::Failure::from)?)
     }
 
     async fn lock(self, lock: StoreLock, fixed: Option<Duration>) -> Result<u64, StoreError> {
-        use super::round::{Ask, Outcome};
+        use super::ask::Outcome;
         use super::scene::Scene;
+        use super::scope::Scope;
 
         lock.store.check_database(self).await?;
         let ask = Ask { waits: false, ..lock.ask(fixed)? };
         let (tenant, no_session) = (lock.store.tenant(), 0);
-        // The write comes first, so that the transaction has the database to itself.
-        let steps = [step!(sql::TAKE_WRITE_LOCK)].into_iter().chain(Scene::reads(
-            tenant,
-            no_session,
-            ask.names.clone(),
-        ));
-        let reads = last(self.run(steps.collect()).await?);
+        self.check_clock(&lock.store).await?;
+        Scope::check(&lock.scopes, &self.run(Scope::reads(&lock.scopes, tenant)).await?)?;
+        let reads =
+            last(self.run(Scene::reads(tenant, no_session, ask.names.clone()).into()).await?);
         let mut scene = Scene::new(&reads, lock.store.0.id, tenant, no_session)?;
         let Outcome::Granted { token } = scene.decide(0, &ask) else {
             return Err(StoreError::Busy);
@@ -127,6 +130,16 @@ impl Sealed for &rusqlite::Transaction<'_> {
         self.run(steps).await.map(|_| token as u64)
     }
 
+    async fn check_clock(self, _: &Store) -> Result<(), StoreError> {
+        use super::clock::{self, Reading, Uptime};
+
+        // The write comes first, so that the transaction has the database to itself.
+        self.run(vec![step!(sql::TAKE_WRITE_LOCK)]).await?;
+        let began = Uptime::now();
+        let [rows] = last(self.run(vec![clock::read()]).await?);
+        self.run(Reading::new(began, &rows)?.writes()).await.map(drop)
+    }
+
     async fn mark(self, _: &Store, _: &[String]) -> Result<(), StoreError> {
         Ok(())
     }
@@ -135,28 +148,34 @@ impl Sealed for &rusqlite::Transaction<'_> {
 #[cfg(feature = "postgres")]
 impl Sealed for &tokio_postgres::Transaction<'_> {
     async fn run(self, steps: Vec<Step>) -> Result<Results, StoreError> {
-        Ok(super::postgres::run(self, &mut Default::default(), &steps).await?)
+        Ok(super::postgres::run(self, None, &steps).await?)
     }
 
     async fn lock(self, lock: StoreLock, fixed: Option<Duration>) -> Result<u64, StoreError> {
         let ask = lock.ask(fixed)?;
-        let guard =
-            lock.acquire(super::round::Ask { fixed: None, node: None, ..ask.clone() }).await?;
+        let guard = lock.acquire(Ask { fixed: None, node: None, ..ask.clone() }).await?;
         let token = guard.token();
         // Only now, since under REPEATABLE READ the first statement fixes what the transaction sees.
         lock.store.check_database(self).await?;
-        self.mark(&lock.store, &ask.names).await?;
+        let types = lock.scopes.iter().map(|scope| super::scope::mark_name(&scope.type_id));
+        self.mark(&lock.store, &types.chain(ask.names.clone()).collect::<Vec<_>>()).await?;
         // If the hold lasted until after the marks were set, nobody can have come in between.
         if !guard.unlock().await? {
             return Err(StoreError::Lost);
         }
         if fixed.is_some() {
-            let [clock] = last(self.run(vec![step!(sql::READ_CLOCK)]).await?);
+            let [clock] = last(self.run(vec![step!(sql::READ_NOW)]).await?);
             let (now, mut rows) = (schema::first_int(&clock)?, super::scene::NewRows::default());
             rows.add(0, &ask, token as i64, now);
-            self.run(vec![rows.into_holds(lock.store.tenant(), 0, now)]).await?;
+            let insert = rows.into_holds(lock.store.tenant(), 0, now);
+            self.run(vec![insert, step!(sql::BE_DURABLE, 1)]).await?;
         }
         Ok(token)
+    }
+
+    async fn check_clock(self, store: &Store) -> Result<(), StoreError> {
+        // The driver does that before any script.
+        store.read(|_| Vec::new()).await.map(drop)
     }
 
     async fn mark(self, store: &Store, names: &[String]) -> Result<(), StoreError> {

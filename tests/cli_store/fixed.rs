@@ -123,7 +123,8 @@ fn bad_usage_and_an_unusable_store_have_statuses_of_their_own() {
     let shell = Shell::on_sqlite();
     shell.run("lock job --lease 0s").with(2);
     shell.run("exec job --lease 10ms -- true").with(2).saying("lease");
+    shell.run("exec job -- true").with(0);
     shell.start(&["check", ""]).end().with(2).saying("empty");
     shell.sh("unset LOCKSET_STORE; $LOCKSET list").with(2).saying("--store");
-    shell.run("check job --store no/such/directory/locks.db").with(69);
+    shell.run("exec job --store no/such/directory/locks.db -- true").with(69);
 }

@@ -21,9 +21,17 @@ macro_rules! on_both_stores {
     };
 }
 
+mod addresses;
+mod clock;
+mod creation;
 mod exec;
+mod failover;
+mod files;
 mod fixed;
+mod pooler;
 mod run;
 mod secrets;
+mod servers;
 mod support;
 mod terminal;
+mod tls;

@@ -48,14 +48,21 @@ impl Shell {
     }
 
     pub fn on_postgres() -> Self {
-        Self::on(&std::env::var("LOCKSET_TEST_POSTGRES").expect("LOCKSET_TEST_POSTGRES is not set"))
+        let url = std::env::var("LOCKSET_TEST_POSTGRES").expect("LOCKSET_TEST_POSTGRES is not set");
+        // Other tests have stores in this database, so the schema has to be named.
+        Self::on(&format!("{url}&options=-csearch_path%3Dpublic"))
     }
 
     pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         command.current_dir(&self.directory).stdin(Stdio::null()).env("LOCKSET", LOCKSET);
         command.env("LOCKSET_STORE", &self.store).env("LOCKSET_TENANT", self.directory.path());
-        command.env("TMPDIR", self.directory.path());
+        command.env("TMPDIR", self.directory.path()).env("HOME", self.directory.path());
+        for (name, _) in std::env::vars_os() {
+            if name.as_encoded_bytes().starts_with(b"PG") {
+                command.env_remove(name);
+            }
+        }
         command
     }
 

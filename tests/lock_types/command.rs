@@ -17,6 +17,7 @@ fn types(store: &str, words: &str) -> (i32, String) {
 }
 
 async fn the_shell_manages_the_catalogue(db: &Database) {
+    drop(db.open().await);
     let heading = "ID     LEVEL  WAIT   STATE     DESCRIPTION";
     let listed = |state| format!("{heading}\ncrane  yard   1m30s  {state:8}  a\\u{{202e}}b\n");
     for (words, printed) in [

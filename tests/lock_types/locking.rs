@@ -1,5 +1,6 @@
 //! Which locks conflict, and how long they wait.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::time::Duration;
 
@@ -16,7 +17,14 @@ on_stores!(both:
     an_edited_wait_limit_applies_to_the_next_lock_of_another_process,
     a_position_needs_one_value_for_each_level_that_counts,
     a_deleted_type_keeps_its_holds_and_grants_no_more,
-    a_scope_does_not_change_under_a_hold
+    a_scope_does_not_change_under_a_hold,
+    a_request_from_before_a_change_of_scope_is_refused,
+    a_name_from_before_a_change_of_level_is_refused,
+    locks_exclude_each_other_while_their_scope_keeps_changing;
+    sqlite:
+    a_transaction_is_refused_a_request_from_before_a_change_of_scope;
+    postgres:
+    a_scope_does_not_change_under_an_open_transaction
 );
 
 const BUSY: TypeError = TypeError::Store(StoreError::Busy);
@@ -137,4 +145,97 @@ async fn a_scope_does_not_change_under_a_hold(db: &Database) {
     types.set_levels(&["company", "site", "yard", "row"]).await.unwrap();
     held.unlock().await.unwrap();
     types.edit("t", to_yard).await.unwrap();
+}
+
+fn to_level(level: &str) -> TypeEdit {
+    TypeEdit { level: Some(level.into()), ..<_>::default() }
+}
+
+async fn a_request_from_before_a_change_of_scope_is_refused(db: &Database) {
+    let (store, here) = (db.open().await, at("a", "n", "1"));
+    let types = declared(&store).await;
+    types.add(LockType::new("t", "site")).await.unwrap();
+    let request = async || types.request("t", &here, None).await.unwrap();
+
+    let stale = request().await;
+    types.edit("t", to_level("company")).await.unwrap();
+    assert_eq!(stale.for_fixed_time(HOUR).await, Err(StoreError::ScopeChanged));
+    let stale = request().await;
+    types.set_levels(&["yard", "company", "site"]).await.unwrap();
+    assert_eq!(stale.await.unwrap_err(), StoreError::ScopeChanged);
+    // The type keeps its depth, and has another level above it.
+    let stale = request().await;
+    types.set_levels(&["site", "company"]).await.unwrap();
+    assert_eq!(stale.await.unwrap_err(), StoreError::ScopeChanged);
+
+    let current = request().await;
+    types.set_levels(&["site", "company", "row"]).await.unwrap();
+    assert_eq!(current.await.unwrap().unlock().await, Ok(true));
+    assert!(held_names(&store).await.is_empty());
+}
+
+async fn a_name_from_before_a_change_of_level_is_refused(db: &Database) {
+    let store = db.open().await;
+    let types = declared(&store).await;
+    types.add(LockType::new("t", "site")).await.unwrap();
+    let name = async |qualifier| types.name("t", &at("a", "n", "1"), qualifier).await.unwrap();
+    let stale = [name(None).await, name(Some("9")).await];
+    types.edit("t", to_level("company")).await.unwrap();
+    for name in stale {
+        assert_eq!(store.lock(name).await.unwrap_err(), StoreError::ScopeChanged);
+    }
+    for name in [&name(None).await, &name(Some("9")).await, "t/a/n", "no-type/a/%-"] {
+        assert!(is_free(&store, name).await);
+    }
+}
+
+async fn locks_exclude_each_other_while_their_scope_keeps_changing(db: &Database) {
+    let operator = declared(&db.open().await).await;
+    operator.add(LockType::new("t", "site")).await.unwrap();
+    let is_held = Cell::new(false);
+    let take_turns = async |types: LockTypes| {
+        loop {
+            let guard = types.lock("t", &at("a", "n", "1"), None).await.unwrap();
+            assert!(!is_held.replace(true), "there are two holders");
+            tokio::time::sleep(Duration::from_millis(5)).await;
+            is_held.set(false);
+            guard.unlock().await.unwrap();
+            tokio::time::sleep(Duration::from_millis(fastrand::u64(..40))).await;
+        }
+    };
+    let change = async {
+        for level in ["yard", "site"].into_iter().cycle().take(100) {
+            until(async || operator.edit("t", to_level(level)).await.is_ok()).await;
+        }
+    };
+    let (a, b) = db.open_two().await;
+    tokio::select! {
+        () = change => {}
+        () = take_turns(a.types()) => {}
+        () = take_turns(b.types()) => {}
+    }
+}
+
+#[cfg(feature = "sqlite")]
+async fn a_transaction_is_refused_a_request_from_before_a_change_of_scope(db: &Database) {
+    let store = db.open().await;
+    let types = declared(&store).await;
+    types.add(LockType::new("t", "site")).await.unwrap();
+    let stale = types.request("t", &at("a", "n", "1"), None).await.unwrap();
+    types.edit("t", to_level("company")).await.unwrap();
+    let mut connection = db.connection();
+    let transaction = connection.transaction().unwrap();
+    assert_eq!(stale.for_fixed_time_in(&transaction, HOUR).await, Err(StoreError::ScopeChanged));
+}
+
+#[cfg(feature = "postgres")]
+async fn a_scope_does_not_change_under_an_open_transaction(db: &Database) {
+    let (types, mut client) = (declared(&db.open().await).await, db.client().await);
+    types.add(LockType::new("t", "site")).await.unwrap();
+    let transaction = client.transaction().await.unwrap();
+    let request = types.request("t", &at("a", "n", "1"), None).await.unwrap();
+    request.until_end_of(&transaction).await.unwrap();
+    assert_eq!(types.edit("t", to_level("company")).await, Err(TypeError::InUse("t".into())));
+    transaction.commit().await.unwrap();
+    types.edit("t", to_level("company")).await.unwrap();
 }

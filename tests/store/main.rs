@@ -7,6 +7,7 @@ mod support;
 
 mod addresses;
 mod fixed;
+mod imports;
 mod keys;
 mod locks;
 mod lost_holds;

@@ -12,6 +12,7 @@ use crate::support::*;
 
 on_stores!(both:
     a_short_outage_costs_no_hold_and_no_place,
+    a_session_that_the_database_has_cut_short_is_renewed_at_once,
     a_stream_reports_an_outage_once_and_loses_no_record,
     a_long_outage_ends_holds_and_waiters_start_again,
     a_long_outage_hands_back_the_running_record,
@@ -56,6 +57,14 @@ async fn a_short_outage_costs_no_hold_and_no_place(db: &Database) {
     until(async || store.try_lock("y").await.is_ok()).await;
     assert_eq!(guard.unlock().await, Ok(true));
     drop(waiter.await.unwrap().unwrap());
+}
+
+async fn a_session_that_the_database_has_cut_short_is_renewed_at_once(db: &Database) {
+    let store = db.open_exposed(HOUR).await;
+    let _guard = store.lock("x").await.unwrap();
+    // As after a step of 59 minutes that a host which was new to the store has hidden.
+    db.execute("UPDATE lockset_sessions SET expires_at = expires_at - 3540000 WHERE id > 0").await;
+    until(async || store.check("x").await.unwrap().hold.unwrap().time_left > HOUR / 2).await;
 }
 
 async fn a_stream_reports_an_outage_once_and_loses_no_record(db: &Database) {
@@ -139,6 +148,8 @@ async fn a_holder_that_hears_nothing_gives_up_before_the_next_is_granted(db: &Da
 
 #[cfg(feature = "postgres")]
 async fn a_grant_whose_answer_is_lost_is_found_again(db: &Database) {
+    // This records the clock, which would otherwise be the first row that is inserted.
+    assert!(is_free(&db.open().await, "a").await);
     // Each is a store's first request, and the one row is its session's.
     for (names, reply) in [(["a", "b"], "INSERT 0 1"), (["c", "d"], "INSERT 0 2")] {
         let store = db.open_exposed(HOUR).await;

@@ -6,6 +6,7 @@ use crate::support::*;
 
 on_stores!(both:
     version_1_opens_with_its_holds_and_tokens,
+    a_store_is_created_only_if_that_is_allowed,
     a_newer_schema_is_refused_untouched;
     sqlite:
     a_new_store_has_the_pinned_schema,
@@ -24,6 +25,17 @@ async fn version_1_opens_with_its_holds_and_tokens(db: &Database) {
     assert!(store.lock("of-the-dead").await.unwrap().token() > 900);
     assert!(!is_free(&store, "accounts/7").await);
     assert_eq!(store.unlock("accounts/7", 700).await, Ok(true));
+    assert_eq!(store.types().get("slot").await.unwrap().level, "site");
+    // Processes of the first release go on using it.
+    assert_eq!(db.number("SELECT version FROM lockset_meta").await, 1);
+}
+
+async fn a_store_is_created_only_if_that_is_allowed(db: &Database) {
+    let existing = async || Store::options().create(false).open(&db.address()).await;
+    assert_eq!(existing().await.unwrap_err(), StoreError::NotFound);
+    let opened = futures::future::join_all((0..4).map(|_| db.open())).await;
+    assert_eq!(opened.iter().filter(|store| store.is_new()).count(), 1);
+    assert!(!existing().await.unwrap().is_new());
 }
 
 async fn a_newer_schema_is_refused_untouched(db: &Database) {

@@ -116,7 +116,7 @@ impl Command {
             }
             Self::Add(fields) => {
                 let (Target { store, id }, edit) = fields.into_parts()?;
-                open(&store).await?.add(new_type(id, edit)).await?;
+                store.open().await?.types().add(new_type(id, edit)).await?;
             }
             Self::Edit(fields) => {
                 let (Target { store, id }, edit) = fields.into_parts()?;
@@ -137,7 +137,7 @@ impl Command {
                 return Ok(open(&store).await?.levels().await?);
             }
             Self::Levels { store, levels } => {
-                open(&store).await?.set_levels(&borrowed(&levels)).await?;
+                store.open().await?.types().set_levels(&borrowed(&levels)).await?;
             }
             Self::Name { target: Target { store, id }, at, qualifier } => {
                 let position: Vec<_> = at.iter().map(|(level, at)| (&**level, &**at)).collect();
@@ -152,7 +152,7 @@ impl Command {
 }
 
 async fn open(store: &StoreArguments) -> Result<LockTypes> {
-    Ok(store.open().await?.types())
+    Ok(store.open_existing().await?.types())
 }
 
 fn borrowed(texts: &[String]) -> Vec<&str> {

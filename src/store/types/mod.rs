@@ -5,7 +5,7 @@
 mod catalogue;
 mod error;
 mod lock_type;
-pub(super) mod sql;
+mod sql;
 mod stored;
 
 use std::time::Duration;
@@ -14,7 +14,8 @@ pub use error::TypeError;
 pub use lock_type::{LockType, TypeEdit};
 
 use super::error::check_text;
-use super::{Store, StoreGuard, StoreLock};
+use super::scope::Scope;
+use super::{Store, StoreError, StoreGuard, StoreLock};
 use catalogue::Catalogue;
 
 /// A tenant's lock types. Nothing is cached, so an edit applies to the next lock in every process.
@@ -61,18 +62,26 @@ impl LockTypes {
         position: &[(&str, &str)],
         qualifier: Option<&str>,
     ) -> Result<StoreGuard, TypeError> {
-        Ok(self.request(id, position, qualifier).await?.await?)
+        loop {
+            match self.request(id, position, qualifier).await?.await {
+                Err(StoreError::ScopeChanged) => {}
+                granted => return Ok(granted?),
+            }
+        }
     }
 
     /// The request that [`lock`](Self::lock) makes, to give it an owner, a fixed time or a transaction.
+    /// It fails with [`StoreError::ScopeChanged`] if the type's scope changes before it is granted.
     pub async fn request(
         &self,
         id: &str,
         position: &[(&str, &str)],
         qualifier: Option<&str>,
     ) -> Result<StoreLock, TypeError> {
-        let (name, limit) = self.resolve(id, position, qualifier).await?;
-        Ok(self.0.lock(name).max_wait(limit.unwrap_or(Duration::MAX)))
+        let (name, limit, scope) = self.resolve(id, position, qualifier).await?;
+        let mut request = self.0.lock(name).max_wait(limit.unwrap_or(Duration::MAX));
+        request.scopes = vec![scope];
+        Ok(request)
     }
 
     /// The name that [`lock`](Self::lock) takes, as in [`Store::check`] and [`Store::unlock`].
@@ -90,12 +99,12 @@ impl LockTypes {
         id: &str,
         position: &[(&str, &str)],
         qualifier: Option<&str>,
-    ) -> Result<(String, Option<Duration>), TypeError> {
+    ) -> Result<(String, Option<Duration>, Scope), TypeError> {
         let mut catalogue = stored::read_one(&self.0, id).await?;
         let lock_type = catalogue.live(id)?.clone();
         let name = catalogue.name(&lock_type, position, qualifier)?;
         check_text("name", &name)?;
-        Ok((name, lock_type.wait_limit))
+        Ok((name, lock_type.wait_limit, Scope::of_type(id, catalogue.scope(&lock_type)?)))
     }
 
     /// Names the hierarchy, from the top down, and the built-in types. Call it at every start.

@@ -1,18 +1,6 @@
-//! The catalogue's tables and statements.
+//! The catalogue's statements.
 
-use crate::store::db::Sql;
-use crate::store::sql::both;
-
-/// `levels` are joined by `/`.
-pub(in crate::store) const CREATE_CATALOGUES: Sql = both(
-    "CREATE TABLE lockset_catalogues (tenant {text} NOT NULL PRIMARY KEY, revision BIGINT NOT NULL, levels {text} NOT NULL)",
-);
-pub(in crate::store) const CREATE_TYPES: Sql = both(
-    "CREATE TABLE lockset_types (
-        tenant {text} NOT NULL, id {text} NOT NULL, description {text} NOT NULL, wait_ms BIGINT,
-        level {text} NOT NULL, built_in BIGINT NOT NULL, deleted BIGINT NOT NULL,
-        PRIMARY KEY (tenant, id))",
-);
+use crate::store::statement::{Sql, both};
 
 /// One statement, so that the levels and the types are of one revision.
 macro_rules! read {

@@ -1,11 +1,16 @@
 //! Reads a catalogue, and writes a change to it unless someone else's came first.
 
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
 use super::catalogue::Catalogue;
 use super::lock_type::check_word;
 use super::{LockType, TypeError, sql};
-use crate::store::db::{Row, Step, Value, last, step};
 use crate::store::error::millis;
-use crate::store::{Store, StoreError};
+use crate::store::scope::mark_name;
+use crate::store::statement::{Results, Row, Step, Value, last, step};
+use crate::store::{Store, StoreError, schema};
 
 pub(super) async fn read_all(store: &Store, tenant: &str) -> Result<Catalogue, StoreError> {
     let tenant = tenant.to_owned();
@@ -36,18 +41,43 @@ pub(super) async fn change<T>(
             return Ok(outcome);
         }
         after.check()?;
-        for id in after.rescoped(&before).cloned().collect::<Vec<_>>() {
-            let error = TypeError::InUse(id.clone());
-            let in_use = store.read(move |tenant| vec![step!(sql::IN_USE, tenant, &*id)]);
-            if in_use.await?.iter().any(|rows| !rows.is_empty()) {
-                return Err(error);
-            }
+        let rescoped: Vec<_> = after.rescoped(&before).cloned().collect();
+        let (store_id, ids) = (store.0.id, rescoped.clone());
+        let in_use = Arc::new(Mutex::new(None));
+        let found = in_use.clone();
+        // One transaction looks and writes, so that no grant comes in between.
+        let written = store.read_then_write(
+            move |tenant| uses(tenant, &ids),
+            move |tenant, uses| {
+                let mut found = found.lock();
+                *found = first_in_use(store_id, tenant, &rescoped, &uses);
+                if found.is_some() { Vec::new() } else { steps(tenant, &before, &after) }
+            },
+        );
+        let [advanced] = last(written.await?);
+        if let Some(id) = in_use.lock().take() {
+            return Err(TypeError::InUse(id));
         }
-        let [advanced] = last(store.write(move |tenant| steps(tenant, &before, &after)).await?);
         if !advanced.is_empty() {
             return Ok(outcome);
         }
     }
+}
+
+/// Marks come before holds: a transaction's row is visible by the time its mark is gone.
+fn uses(tenant: &str, ids: &[String]) -> Vec<Step> {
+    let holds = ids.iter().map(|id| step!(sql::IN_USE, tenant, &**id));
+    [step!(crate::store::sql::READ_MARKS)].into_iter().chain(holds).collect()
+}
+
+fn first_in_use(store_id: i64, tenant: &str, ids: &[String], uses: &Results) -> Option<String> {
+    let (marks, holds) = uses.split_first()?;
+    let is_marked = |id| {
+        let mark = schema::mark(store_id, tenant, &mark_name(id));
+        marks.iter().any(|row| row.int(0) == mark)
+    };
+    let mut types = ids.iter().zip(holds);
+    types.find(|(id, holds)| !holds.is_empty() || is_marked(id)).map(|(id, _)| id.clone())
 }
 
 fn catalogue(rows: &[Row]) -> Catalogue {

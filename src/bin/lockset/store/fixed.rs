@@ -69,7 +69,7 @@ pub struct Unlock {
 
 impl Unlock {
     pub async fn run(self) -> Result<u8> {
-        let store = self.store.open().await?;
+        let store = self.store.open_existing().await?;
         let was_freed = match self.token {
             Some(token) if !self.force => store.unlock(&self.name, token).await?,
             token => store.force_release(&self.name, token).await?,
@@ -99,7 +99,7 @@ pub struct Touch {
 
 impl Touch {
     pub async fn run(self) -> Result<u8> {
-        let store = self.store.open().await?;
+        let store = self.store.open_existing().await?;
         if store.renew(&self.name, self.token, self.lease).await? {
             return Ok(status::DONE);
         }

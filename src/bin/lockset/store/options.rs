@@ -6,10 +6,12 @@ use anyhow::{Context, Error, Result};
 use humantime::parse_duration;
 use lockset::store::{Store, StoreError, StoreLock, StoreOptions};
 
+use super::secrets::say;
+
 // No `Debug`: the address may hold a password.
 #[derive(Clone, clap::Args)]
 pub struct StoreArguments {
-    /// A SQLite file, which is created if it is missing, or a postgres:// URL
+    /// A SQLite file, or a postgres:// URL
     #[arg(long, value_name = "PATH_OR_URL", required = true)]
     #[arg(env = "LOCKSET_STORE", hide_env_values = true)]
     store: Option<String>,
@@ -28,8 +30,14 @@ impl StoreArguments {
         self.store.is_some()
     }
 
+    /// Creates the store if it is missing.
     pub async fn open(&self) -> Result<Store> {
         self.open_with(Store::options()).await
+    }
+
+    /// For a command that has nothing to do in an empty store.
+    pub async fn open_existing(&self) -> Result<Store> {
+        self.open_with(Store::options().create(false)).await
     }
 
     pub async fn open_with(&self, mut options: StoreOptions) -> Result<Store> {
@@ -39,7 +47,14 @@ impl StoreArguments {
         if let Some(owner) = &self.owner {
             options = options.owner(owner);
         }
-        Ok(options.open(self.store.as_deref().context("no --store was given")?).await?)
+        let address = self.store.as_deref().context("no --store was given")?;
+        let store = options.open(address).await?;
+        if store.is_new() {
+            // A URL may hold a password.
+            let place = if address.contains("://") { "the database" } else { address };
+            say(format_args!("created a new store in {place}"));
+        }
+        Ok(store)
     }
 }
 

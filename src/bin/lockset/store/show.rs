@@ -37,7 +37,7 @@ pub struct Check {
 
 impl Check {
     pub async fn run(self) -> Result<u8> {
-        let state = self.store.open().await?.check(&self.name).await?;
+        let state = self.store.open_existing().await?.check(&self.name).await?;
         let lines = if self.json { vec![self.object(&state)] } else { self.sentences(&state) };
         print(lines)?;
         let is_held = match self.token {
@@ -92,7 +92,7 @@ pub struct List {
 
 impl List {
     pub async fn run(self) -> Result<u8> {
-        let store = self.store.open().await?;
+        let store = self.store.open_existing().await?;
         let (text, mut after) = (self.text.unwrap_or_default(), String::new());
         let mut table = Table::default();
         loop {

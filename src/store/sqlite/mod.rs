@@ -1,17 +1,19 @@
 //! SQLite, on a blocking thread so that the driver can give up on it in time.
 
-use std::path::{Path, PathBuf};
+mod files;
+mod open;
+
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use rusqlite::types::Value as Cell;
 use rusqlite::{Connection, ErrorCode, Statement, params_from_iter};
 
-use super::StoreError;
-use super::db::{CONTENTION_LIMIT, Failure, Results, Row, Step, Value, expand};
+use super::error::StoreError;
+use super::statement::{Failure, Results, Row, Step, Value, expand};
+use files::{Change, Files};
 
-/// SQLite's own busy handler waits longer each time, so the longest waiter has the worst chance.
-const RETRY_EVERY: Duration = Duration::from_micros(200);
 const WATCH_EVERY: Duration = Duration::from_millis(1);
 const WATCH_AT_LEAST_EVERY: Duration = Duration::from_millis(16);
 
@@ -24,46 +26,26 @@ const WORDS: &[(&str, &str)] = &[
 
 pub(super) struct Db {
     connection: Arc<Mutex<Connection>>,
-    path: PathBuf,
-    file: Option<FileId>,
+    files: Arc<Files>,
     /// SQLite's count of other connections' commits, as of the last run.
     data_version: i64,
 }
 
 impl Db {
-    pub async fn connect(path: PathBuf) -> Result<Self, Failure> {
-        blocking(move || {
-            let mut connection = Connection::open(&path).map_err(|error| match error {
-                // The message repeats the path, which may be a misspelt URL.
-                rusqlite::Error::SqliteFailure(code, _) => {
-                    rusqlite::Error::SqliteFailure(code, None)
-                }
-                other => other,
-            })?;
-            let file = file_id(&path);
-            connection.busy_handler(Some(|tries: i32| {
-                std::thread::sleep(RETRY_EVERY);
-                RETRY_EVERY * tries.unsigned_abs() < CONTENTION_LIMIT
-            }))?;
-            connection.set_prepared_statement_cache_capacity(64);
-            connection.pragma_update(None, "synchronous", "FULL")?;
-            // The journal mode is stored in the file, so an application's own database keeps its own.
-            if connection.query_row("PRAGMA page_count", [], |row| row.get::<_, i64>(0))? == 0 {
-                connection.pragma_update(None, "journal_mode", "WAL")?;
-            }
-            Ok(Self { connection: Arc::new(Mutex::new(connection)), path, file, data_version: 0 })
+    pub async fn connect(path: PathBuf, creates: bool) -> Result<Self, Failure> {
+        let (connection, files) = blocking(move || open::open(&path, creates)).await?;
+        Ok(Self {
+            connection: Arc::new(Mutex::new(connection)),
+            files: files.into(),
+            data_version: 0,
         })
-        .await
     }
 
     pub async fn run(&mut self, steps: Vec<Step>) -> Result<Results, Failure> {
-        // SQLite would go on granting from a file that no other process can open.
-        if file_id(&self.path) != self.file {
-            return Err(StoreError::Unavailable("its file was removed or replaced".into()).into());
-        }
-        let connection = self.connection.clone();
+        let (connection, files) = (self.connection.clone(), self.files.clone());
         let (version, results) = blocking(move || {
             let connection = connection.lock().unwrap_or_else(PoisonError::into_inner);
+            check_files(&connection, &files)?;
             // Read before a round's `COMMIT`, so that no later change is taken for one already seen.
             let version =
                 (!connection.is_autocommit()).then(|| data_version(&connection)).transpose()?;
@@ -81,7 +63,7 @@ impl Db {
             pause = (pause + pause / 8).min(WATCH_AT_LEAST_EVERY);
             let connection = self.connection.clone();
             let version = blocking(move || {
-                data_version(&connection.lock().unwrap_or_else(PoisonError::into_inner))
+                Ok(data_version(&connection.lock().unwrap_or_else(PoisonError::into_inner))?)
             });
             if version.await.is_ok_and(|version| version != self.data_version) {
                 return;
@@ -90,19 +72,15 @@ impl Db {
     }
 }
 
-/// A device and an inode.
-type FileId = (u64, u64);
-
-#[cfg(unix)]
-fn file_id(path: &Path) -> Option<FileId> {
-    use std::os::unix::fs::MetadataExt;
-    path.metadata().ok().map(|file| (file.dev(), file.ino()))
-}
-
-/// Windows does not remove a file that SQLite has open.
-#[cfg(not(unix))]
-fn file_id(_: &Path) -> Option<FileId> {
-    None
+/// SQLite would go on granting from files that no other process can open.
+fn check_files(connection: &Connection, files: &Files) -> Result<(), StoreError> {
+    let Some(change) = files.change() else { return Ok(()) };
+    if change == Change::Removed {
+        // The latest grants are only in the log. The next connection finds them in the main file.
+        let _ = connection.execute_batch("ROLLBACK");
+        let _ = connection.execute_batch("PRAGMA wal_checkpoint(FULL)");
+    }
+    Err(StoreError::Unavailable("its file was removed or replaced".into()))
 }
 
 fn data_version(connection: &Connection) -> rusqlite::Result<i64> {
@@ -110,10 +88,10 @@ fn data_version(connection: &Connection) -> rusqlite::Result<i64> {
 }
 
 async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> rusqlite::Result<T> + Send + 'static,
+    work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
 ) -> Result<T, Failure> {
     let done = tokio::task::spawn_blocking(work).await;
-    Ok(done.map_err(|error| StoreError::Unavailable(error.to_string()))??)
+    done.map_err(|error| StoreError::Unavailable(error.to_string()))?
 }
 
 impl From<rusqlite::Error> for Failure {

@@ -1,0 +1,24 @@
+//! A request as the driver knows it, and what a round makes of it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+/// A request for one or more names.
+#[derive(Clone)]
+pub(super) struct Ask {
+    /// Sorted, and without repeats.
+    pub names: Vec<String>,
+    pub owner: Arc<str>,
+    pub waits: bool,
+    /// For a hold that lasts this long by itself, and not as long as its session.
+    pub fixed: Option<Duration>,
+    /// The node whose next start clears a fixed hold.
+    pub node: Option<Arc<str>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Outcome {
+    Granted { token: i64 },
+    Queued,
+    Refused,
+}
