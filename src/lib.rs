@@ -16,7 +16,10 @@ mod table;
 
 pub use backon;
 
-pub use self::metrics::{Holder, KeyState, Metrics, Percentiles, Place, Queue, Report, Verdict};
+pub use self::metrics::{
+    Blockage, Finding, Holder, KeyState, Lag, Metrics, Percentiles, Place, Queue, Report,
+    Unfinished, Verdict,
+};
 pub use self::set::{Acquire, Enqueued, Guard, Key, LockSet, Lost, OwnedGuard};
 pub use self::stream::{
     AfterFailure, Attempt, Checkpoint, Error, HandedBack, Lock, LockStreamExt, Locked, Process,

@@ -1,4 +1,4 @@
-//! Draws one report a second as an SVG: the depth, both rates and the verdict.
+//! Draws one report a second as an SVG: the lag, both rates and the verdict.
 
 use lockset::{Report, Verdict};
 
@@ -10,7 +10,7 @@ const BAND_HEIGHT: f64 = 26.0;
 
 /// The picture has a background of its own, so it is legible whatever the page's is.
 const HEAD: &str = r##"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 880 448" role="img" font-family="system-ui, sans-serif" font-size="13">
-<title>Waiting records, arrival and release rates, and the verdict, as a pipeline meets three faults</title>
+<title>The lag, the rates of reading and release, and the verdict, as a pipeline meets four faults</title>
 <style>
 .page{fill:#fff} text{fill:#1f2328} .faint{fill:#59636e} .band{fill:#eaeef2} .grid{stroke:#d8dee4}
 .heading,.verdict{font-weight:600} .verdict{fill:#fff} polyline{fill:none;stroke-width:2;stroke-linejoin:round}
@@ -38,22 +38,22 @@ struct Chart<'a> {
 }
 
 /// `phases` are names, with their lengths in seconds.
-pub fn draw(reports: &[Report<u64>], phases: &[(&str, usize)], limit: usize) -> String {
+pub fn draw(reports: &[Report<u64>], phases: &[(&str, usize)]) -> String {
     let mut chart = Chart { reports, elements: vec![HEAD.to_owned()] };
-    let depth = Panel { top: 76.0, bottom: 206.0, max: limit as f64 };
+    let lag = |report: &Report<u64>| report.lag.map_or(0.0, |lag| lag.records as f64);
+    let furthest = reports.iter().map(lag).fold(1.0, f64::max);
+    let depth = Panel { top: 76.0, bottom: 206.0, max: (furthest / 1e3).ceil() * 1e3 };
     let fastest = reports.iter().map(|report| report.arrival_rate).fold(1.0, f64::max);
     let rates = Panel { top: 246.0, bottom: 350.0, max: (fastest / 40.0).ceil() * 40.0 };
 
     chart.phases(phases, &[depth, rates]);
-    chart.axis(depth, &format!("Waiting records (limit {limit})"));
-    chart.plot(depth, r##"stroke="#9a6be8""##, |report| report.metrics.waiting as f64);
+    chart.axis(depth, "Records behind the source");
+    chart.plot(depth, r##"stroke="#9a6be8""##, lag);
     chart.axis(rates, "Records a second");
     let (solid, dashed) = (r##"stroke="#2f81f7""##, r##"stroke="#db6d28" stroke-dasharray="6 3""##);
     chart.plot(rates, solid, |report| report.arrival_rate);
     chart.plot(rates, dashed, |report| report.release_rate);
-    for (x, name, stroke) in
-        [(RIGHT - 200.0, "arrivals", solid), (RIGHT - 90.0, "releases", dashed)]
-    {
+    for (x, name, stroke) in [(RIGHT - 200.0, "read", solid), (RIGHT - 90.0, "released", dashed)] {
         let y = rates.top - 14.0;
         chart.elements.push(format!(r#"<polyline points="{x},{y} {},{y}" {stroke}/>"#, x + 24.0));
         chart.text((x + 30.0, y + 4.0), "start", "", name);
@@ -91,7 +91,7 @@ impl Chart<'_> {
         self.elements.push(format!(
             r#"<rect x="{x:.1}" y="{top}" width="{width:.1}" height="{BAND_HEIGHT}" rx="3" {paint}/>"#
         ));
-        if width > 7.0 * label.len() as f64 {
+        if width > 6.3 * label.len() as f64 {
             self.text((x + width / 2.0, top + 17.5), "middle", class, label);
         }
     }
@@ -131,7 +131,7 @@ impl Chart<'_> {
         for run in self.reports.chunk_by(|a, b| a.verdict.kind() == b.verdict.kind()) {
             let (colour, label) = match &run[0].verdict {
                 Verdict::Stable => ("#1a7f37", "stable".to_owned()),
-                Verdict::Overloaded => ("#9a6700", "overloaded".to_owned()),
+                Verdict::Saturated { .. } => ("#9a6700", "saturated".to_owned()),
                 Verdict::HotKey { key, .. } => ("#8250df", format!("hot key: {key}")),
                 other => ("#cf222e", other.kind().replace('_', " ")),
             };

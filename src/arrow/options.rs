@@ -54,7 +54,7 @@ impl<S: TryStream<Ok = RecordBatch>, X: Section<RecordBatch>> Process<Batches<S>
         checkpoint: &Checkpoint,
         position: impl FnMut(&RecordBatch, usize) -> u64 + Send + 'static,
     ) -> Self {
-        self.intake().track().follow(checkpoint);
+        self.intake().set_checkpoint(checkpoint);
         self.intake().buffer.position = Some(Box::new(position));
         self
     }

@@ -1,9 +1,10 @@
 //! One partition, from when the group gives it to this member until it takes it back.
 
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use super::inbox::lock;
+use crate::metrics::Frontier;
 use crate::stream::progress::Partition;
 
 const NONE: i64 = -1;
@@ -14,7 +15,8 @@ pub(super) struct Assignment {
     pub partition: i32,
     pub progress: Partition,
     committed: AtomicI64,
-    is_reported_stuck: AtomicBool,
+    /// The offset that its reading begins at, if that has been looked up.
+    pub start: OnceLock<i64>,
     runs: Mutex<Vec<Run>>,
     delivered: Delivered,
 }
@@ -48,7 +50,7 @@ impl Assignment {
             partition,
             progress: Partition::with_unique_positions(),
             committed: AtomicI64::new(NONE),
-            is_reported_stuck: AtomicBool::new(false),
+            start: OnceLock::new(),
             runs: Mutex::default(),
             delivered: Delivered { position: AtomicU64::new(0), offset: AtomicI64::new(NONE) },
         })
@@ -104,24 +106,30 @@ impl Assignment {
         self.committed.store(offset, Ordering::Relaxed);
     }
 
-    pub fn stuck_at(&self) -> Option<i64> {
-        let position = self.progress.abandoned().filter(|_| !self.is_revoked())?;
-        let runs = lock(&self.runs);
-        runs.iter().rfind(|run| run.position <= position).map(|run| run.offset_at(position))
+    /// About how many records are on their way from librdkafka to the Lock.
+    pub fn delivered_and_unread(&self) -> u64 {
+        let delivered = self.delivered.position.load(Ordering::Relaxed);
+        delivered.saturating_sub(self.progress.highest().unwrap_or(0))
     }
 
-    pub fn report_if_stuck(&self) {
-        if let Some(offset) = self.stuck_at()
-            && !self.is_reported_stuck.swap(true, Ordering::Relaxed)
-        {
-            let Self { topic, partition, .. } = self;
-            tracing::warn!(
-                topic,
-                partition,
-                offset,
-                "commits stop at a record that was not settled"
-            );
-        }
+    pub fn stuck_at(&self) -> Option<i64> {
+        self.offset_at(self.progress.abandoned().filter(|_| !self.is_revoked())?)
+    }
+
+    /// Where its commits have got to, in offsets, unless it has been revoked.
+    pub fn frontier(&self) -> Option<Frontier> {
+        let Frontier { unfinished, dropped, .. } = self.progress.frontier();
+        let offset = |position: Option<u64>| self.offset_at(position?)?.try_into().ok();
+        (!self.is_revoked()).then(|| Frontier {
+            partition: Some(format!("{}/{}", self.topic, self.partition)),
+            unfinished: offset(unfinished),
+            dropped: offset(dropped),
+        })
+    }
+
+    fn offset_at(&self, position: u64) -> Option<i64> {
+        let runs = lock(&self.runs);
+        runs.iter().rfind(|run| run.position <= position).map(|run| run.offset_at(position))
     }
 }
 

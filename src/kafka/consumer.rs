@@ -119,8 +119,13 @@ impl Consumer {
 
     #[track_caller]
     fn lock<K: Key, F: Keys<Message, K>>(self, set: &LockSet<K>, keys: F) -> ConsumerLock<K, F> {
+        let (status, member) = (self.status(), self.threads.member.clone());
+        let frontiers =
+            move || member.assignments().iter().filter_map(|it| it.frontier()).collect();
         ConsumerLock::new(Records::new(Messages::new(self.threads), keys), set)
             .max_buffered_bytes(DEFAULT_MAX_BYTES, Message::size)
+            .lag(move || status.lag())
+            .with(|intake| intake.connection.source().frontiers = Some(Box::new(frontiers)))
     }
 }
 

@@ -26,6 +26,8 @@ pub(super) struct Member {
     pub inbox: Inbox,
     pub is_paused: AtomicBool,
     pub failed_commits: AtomicU64,
+    /// The records that the Lock had yet to read when the brokers were last asked, if they answered.
+    pub lag: Mutex<Option<u64>>,
     revoke_grace: Duration,
     assignments: Mutex<Vec<Arc<Assignment>>>,
     /// Held through each commit, so that none is sent after its partition has been handed over.

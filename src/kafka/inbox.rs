@@ -26,6 +26,9 @@ pub(super) enum Delivery {
 struct State {
     deliveries: VecDeque<Delivery>,
     weight: usize,
+    /// Woken by a delivery, if the Lock has found none.
+    reader: Option<Waker>,
+    /// Woken by a revocation.
     waker: Option<Waker>,
 }
 
@@ -43,12 +46,6 @@ impl Inbox {
         lock(&self.state).waker = Some(waker);
     }
 
-    fn wake(state: MutexGuard<'_, State>) {
-        let waker = state.waker.clone();
-        drop(state);
-        waker.into_iter().for_each(Waker::wake);
-    }
-
     pub fn send(&self, delivery: Delivery) {
         let mut state = lock(&self.state);
         match &delivery {
@@ -62,15 +59,18 @@ impl Inbox {
             }
         }
         state.deliveries.push_back(delivery);
-        if state.deliveries.len() == 1 {
-            Self::wake(state);
-        }
+        let reader = state.reader.take();
+        drop(state);
+        reader.into_iter().for_each(Waker::wake);
     }
 
-    /// After `None`, the Lock is woken when there is more.
-    pub fn receive(&self) -> Option<Delivery> {
+    /// After `None`, `reader` is woken when there is more.
+    pub fn receive(&self, reader: &Waker) -> Option<Delivery> {
         let mut state = lock(&self.state);
-        let delivery = state.deliveries.pop_front()?;
+        let Some(delivery) = state.deliveries.pop_front() else {
+            state.reader = Some(reader.clone());
+            return None;
+        };
         if let Delivery::Records(batch) = &delivery {
             let was_over_half = state.weight > CAPACITY / 2;
             state.weight -= batch.weight();
@@ -94,7 +94,9 @@ impl Inbox {
             _ => true,
         });
         self.has_revocations.store(true, Ordering::Release);
-        Self::wake(state);
+        let waker = state.waker.clone();
+        drop(state);
+        waker.into_iter().for_each(Waker::wake);
     }
 
     #[inline]

@@ -30,11 +30,10 @@ impl Input for Messages {
     type Record = Message;
     type Error = ConsumerError;
 
-    /// The inbox wakes the task through the waker that `connect` was given.
     #[inline]
     fn poll_record(
         mut self: Pin<&mut Self>,
-        _: &mut Context<'_>,
+        cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Message, ConsumerError>>> {
         while !self.has_ended {
             if let Some(message) = self.batch.as_mut().and_then(Batch::pop)
@@ -43,7 +42,7 @@ impl Input for Messages {
                 return Poll::Ready(Some(Ok(message)));
             }
             self.batch = None;
-            match self.threads.member.inbox.receive() {
+            match self.threads.member.inbox.receive(cx.waker()) {
                 Some(Delivery::Records(batch)) => self.batch = Some(batch),
                 Some(Delivery::Error(error)) => {
                     self.has_ended = matches!(error, ConsumerError::Fatal(_));

@@ -5,6 +5,7 @@ mod consumer;
 mod error;
 mod group;
 mod inbox;
+mod lag;
 mod message;
 mod messages;
 mod poller;

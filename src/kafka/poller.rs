@@ -11,11 +11,11 @@ use futures::channel::oneshot;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::message::{BorrowedMessage, Message as _};
 
-use super::ConsumerError;
 use super::error::code_of;
 use super::group::{Client, Member};
-use super::inbox::Delivery;
+use super::inbox::{Delivery, lock};
 use super::message::Batch;
+use super::{ConsumerError, lag};
 
 const IDLE_POLL: Duration = Duration::from_millis(50);
 /// A pause throws away what librdkafka has fetched, so a Lock that is only slow is waited for,
@@ -73,18 +73,32 @@ impl Drop for Threads {
 
 fn run(client: &Client, member: &Member, commit_interval: Duration) -> Outcome {
     thread::scope(|scope| {
-        let (_polling, stopped) = mpsc::channel::<()>();
-        // Only a blocking commit tells its outcome, and it can block for a whole session timeout.
-        scope.spawn(move || {
-            while stopped.recv_timeout(commit_interval) == Err(RecvTimeoutError::Timeout) {
-                _ = member.commit(client);
-                member.assignments().iter().for_each(|assignment| assignment.report_if_stuck());
-            }
+        let _measuring = repeat(scope, lag::INTERVAL, || {
+            let lag = lag::measure(client, &member.assignments());
+            *lock(&member.lag) = lag;
         });
+        // Only a blocking commit tells its outcome, and it can block for a whole session timeout.
+        let committing = repeat(scope, commit_interval, || _ = member.commit(client));
         Poller { client, member, batch: None, waits: 0, has_failed: false }.run();
+        drop(committing);
+        let outcome = member.hand_over(client, &member.assignments());
+        outcome.map_err(|error| ConsumerError::Commit(code_of(&error)))
+    })
+}
+
+/// Does `work` on a new thread after each `pause`, until what this returns is dropped.
+fn repeat<'scope>(
+    scope: &'scope thread::Scope<'scope, '_>,
+    pause: Duration,
+    work: impl Fn() + Send + 'scope,
+) -> mpsc::Sender<()> {
+    let (running, stopped) = mpsc::channel();
+    scope.spawn(move || {
+        while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
+            work();
+        }
     });
-    let outcome = member.hand_over(client, &member.assignments());
-    outcome.map_err(|error| ConsumerError::Commit(code_of(&error)))
+    running
 }
 
 struct Poller<'a> {

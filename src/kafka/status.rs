@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::group::Member;
+use super::inbox::lock;
 
 /// What a [`Consumer`](super::Consumer) is doing. It can be read from any thread.
 #[derive(Clone)]
@@ -43,6 +44,12 @@ impl Status {
         self.0.is_paused.load(Ordering::Relaxed)
     }
 
+    /// How many records of its partitions the Lock has yet to read, as of about a second ago. `None`
+    /// until the brokers have answered, and while any of them does not.
+    pub fn lag(&self) -> Option<u64> {
+        *lock(&self.0.lag)
+    }
+
     /// How many commits have failed. The next one makes up for each.
     pub fn failed_commits(&self) -> u64 {
         self.0.failed_commits.load(Ordering::Relaxed)
@@ -53,6 +60,7 @@ impl fmt::Debug for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Status")
             .field("partitions", &self.partitions())
+            .field("lag", &self.lag())
             .field("is_paused", &self.is_paused())
             .field("failed_commits", &self.failed_commits())
             .finish()

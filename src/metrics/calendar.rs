@@ -41,6 +41,12 @@ impl Calendar {
         }
     }
 
+    /// Every serial below this one is at least `age` old.
+    pub fn first_younger_than(&self, age: Nanos, now: Nanos) -> u64 {
+        let old = self.marks.partition_point(|mark| now.saturating_sub(mark.at) >= age);
+        old.checked_sub(1).map_or(0, |last| self.marks[last].before)
+    }
+
     /// How long ago `serial` was, at least.
     pub fn age(&self, serial: u64, now: Nanos) -> Nanos {
         let first_after = self.marks.partition_point(|mark| mark.before <= serial);

@@ -2,7 +2,10 @@
 
 use std::fmt::{self, Debug, Display, Formatter};
 
-use super::{Metrics, Place, Report, Verdict};
+use super::{Blockage, Finding, Lag, Metrics, Place, Report, Unfinished, Verdict};
+
+/// A set with many Locks can have more findings than anyone would read.
+const MOST_PRINTED: usize = 8;
 
 impl Display for Metrics {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -12,6 +15,8 @@ impl Display for Metrics {
         let rare = [
             ("refused", self.refused),
             ("cancelled", self.cancelled),
+            ("failed", self.failed),
+            ("retried", self.retried),
             ("expired", self.expired),
             ("forced", self.forced),
             ("late", self.late),
@@ -41,115 +46,164 @@ impl Display for Place {
     }
 }
 
+impl Display for Blockage {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::InputError => "an error of the input is waiting for the records before it",
+            Self::OrderingWindow => "the window of `in_input_order` is full",
+            Self::BufferFull => "the Lock is full",
+            Self::MaxHeld => "the Lock is at `max_held`",
+            Self::Consumer => "the consumer is not taking its outputs",
+            Self::Store => "the store has not answered",
+            Self::Source => "the source's lag grows while the Lock waits for it",
+        })
+    }
+}
+
 impl<K: Debug> Display for Verdict<K> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.kind().replace('_', " "))?;
         match self {
-            Self::Stable => f.write_str("stable"),
-            Self::Overloaded => {
-                f.write_str("overloaded: arrivals outrun releases across many keys")
-            }
+            Self::Stable => Ok(()),
+            Self::Overloaded => f.write_str(": arrivals outrun releases across many keys"),
             Self::HotKey { key, share } => {
-                write!(f, "hot key: {key:?} has {:.0}% of the waiting records", share * 100.0)
+                write!(f, ": {key:?} has {} of the waiting records", Percent(*share))
             }
-            Self::Stalled { holder, stalled_for } if holder.waiting == 0 => write!(
-                f,
-                "stalled: at `max_held`, and {:?} has had no release for {stalled_for:.1?}; its record is {}",
-                holder.key, holder.place,
-            ),
-            Self::Stalled { holder, stalled_for } => write!(
-                f,
-                "stalled: {:?} has {} waiting and no release for {stalled_for:.1?}; its record is {}",
-                holder.key, holder.waiting, holder.place,
-            ),
+            Self::Stalled { holder, stalled_for } => {
+                match holder.waiting {
+                    0 => write!(f, ": {:?} has had", holder.key)?,
+                    waiting => write!(f, ": {:?} has {waiting} waiting and", holder.key)?,
+                }
+                write!(f, " no release for {stalled_for:.1?}; its record is {}", holder.place)
+            }
+            Self::StalledWithoutKeys { stalled_for } => {
+                write!(
+                    f,
+                    ": records without keys are running, and none has ended for {stalled_for:.1?}"
+                )
+            }
             Self::UnmatchedUnlocks { count, share } => {
-                write!(f, "unmatched unlocks: {count} ({:.0}%) matched no hold", share * 100.0)
+                write!(f, ": {count} ({}) matched no hold", Percent(*share))
+            }
+            Self::Saturated { workers, behind_for } => {
+                match workers {
+                    Some(1) => f.write_str(": its one worker is busy")?,
+                    Some(workers) => write!(f, ": all {workers} workers are busy")?,
+                    None => f.write_str(": whatever polls the Lock is busy")?,
+                }
+                write!(f, ", and there has been more to do for {behind_for:.1?}")
+            }
+            Self::Failing { share, errors, leases_ended, backing_off } => write!(
+                f,
+                ": {} of attempts, with {errors} errors and {leases_ended} leases ended; \
+                 {backing_off} backing off",
+                Percent(*share),
+            ),
+            Self::InputBlocked { cause, blocked_for } => {
+                write!(f, " for {blocked_for:.1?}: {cause}")
+            }
+            Self::CheckpointStuck { position, partition, cause, stuck_for } => {
+                match partition {
+                    Some(partition) => write!(f, " at offset {position} of {partition}")?,
+                    None => write!(f, " at position {position}")?,
+                }
+                match cause {
+                    Unfinished::Dropped => f.write_str(": its record was dropped unsettled"),
+                    Unfinished::InFlight => {
+                        write!(f, ": its record has been unfinished for {stuck_for:.1?}")
+                    }
+                }
             }
         }
     }
 }
 
-impl<K> Verdict<K> {
-    /// What to try. It names no key.
-    pub(crate) fn advice(&self) -> Option<&'static str> {
-        Some(match self {
-            Self::Stable => return None,
-            Self::Overloaded => "shorten the section, allow more at once, or slow the source",
-            Self::HotKey { .. } => {
-                "take the key's records together with `in_chunks`, or cap it with `max_waiting_per_key`"
+/// The verdict, and how much it affects.
+impl<K: Debug> Display for Finding<K> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{} (", self.verdict)?;
+        for (count, noun) in [(self.keys, "key"), (self.records, "record")] {
+            match count {
+                0 => {}
+                1 => write!(f, "1 {noun}, ")?,
+                _ => write!(f, "{count} {noun}s, ")?,
             }
-            Self::UnmatchedUnlocks { .. } => {
-                "check that the Unlock computes the same key and token as the Lock"
-            }
-            Self::Stalled { holder, .. } => match holder.place {
-                Place::Granted => {
-                    "every worker is busy: allow more at once, or give the sections a `lease`"
-                }
-                Place::Unpolled => {
-                    "its consumer is waiting for something else: use `spawned`, which needs no polling"
-                }
-                Place::AtStore => {
-                    "another process holds the key, or the store is down: see `Store::check`"
-                }
-                Place::Paced => "its records come faster than `rate_per_key` allows",
-                Place::Downstream => {
-                    "look for an operator before the Unlock that gathers records, such as `chunks` or `collect`"
-                }
-                Place::Detached => "its reply may be lost: give the Lock a `lease`",
-                Place::Running => "the section may hang: give the Lock a `lease`",
-                Place::BackingOff => "the section keeps failing: limit its retries",
-                Place::HandedBack => "settle or drop each error instead of keeping it",
-                Place::Guard => "drop the guard sooner, and do not ask for a key that you hold",
-            },
-        })
+        }
+        write!(f, "{} of the work)", Percent(self.share))
+    }
+}
+
+impl Display for Lag {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{} behind the source", self.records)?;
+        match self.time_to_catch_up {
+            _ if self.is_growing => write!(f, ", and {:.1} more each second", self.growth_rate),
+            Some(time) if !time.is_zero() => write!(f, "; caught up in about {time:.0?}"),
+            _ => Ok(()),
+        }
     }
 }
 
 impl<K: Debug> Display for Report<K> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.name, self.verdict.kind().replace('_', " "))?;
+        self.write_findings(f)?;
+        self.write_levels(f)?;
+        let queues = self.deepest.iter().take(if self.verdict.is_stable() { 0 } else { 3 });
+        for (position, queue) in queues.enumerate() {
+            let before = if position == 0 { "\n  deepest: " } else { ", " };
+            write!(f, "{before}{:?} ({})", queue.key, queue.waiting)?;
+        }
+        Ok(())
+    }
+}
+
+impl<K: Debug> Report<K> {
+    /// Findings in a row that have the same advice are followed by it once.
+    fn write_findings(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (printed, rest) = self.findings.split_at(self.findings.len().min(MOST_PRINTED));
+        for alike in printed.chunk_by(|one, next| one.verdict.advice() == next.verdict.advice()) {
+            for finding in alike {
+                match &finding.lock {
+                    Some(lock) if !self.locks.is_empty() => write!(f, "\n  {lock}: {finding}")?,
+                    _ => write!(f, "\n  {finding}")?,
+                }
+            }
+            write!(f, "\n    try: {}", alike[0].verdict.advice().unwrap_or_default())?;
+        }
+        if rest.is_empty() { Ok(()) } else { write!(f, "\n  and {} more", rest.len()) }
+    }
+
+    fn write_levels(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let Metrics { held, waiting, unmatched, .. } = self.metrics;
-        write!(f, "{}: {}", self.name, self.verdict)?;
         write!(f, "\n  {held} held, {waiting} waiting")?;
         if unmatched > 0 {
             write!(f, ", {unmatched} unmatched")?;
         }
-        if self.fill >= 0.005 {
-            write!(f, ", {:.0}% of the limit", self.fill * 100.0)?;
+        if self.fill >= 0.01 {
+            write!(f, ", {} of the limit", Percent(self.fill))?;
         }
         match self.time_until_full {
             Some(left) if left.is_zero() => f.write_str("; the Lock is full")?,
             Some(left) => write!(f, "; full in about {left:.0?}")?,
             None => {}
         }
-        write!(
-            f,
-            "\n  {:.1} arrive and {:.1} are released a second",
-            self.arrival_rate, self.release_rate
-        )?;
-        let (wait, hold) = (self.wait_time, self.hold_time);
-        write!(
-            f,
-            "; wait {:.1?} (p99 {:.1?}), hold {:.1?} (p99 {:.1?})",
-            wait.p50, wait.p99, hold.p50, hold.p99
-        )?;
-        let Some(advice) = self.verdict.advice() else { return Ok(()) };
-        for (position, queue) in self.deepest.iter().take(3).enumerate() {
-            write!(
-                f,
-                "{}{:?} ({})",
-                if position == 0 { "\n  deepest: " } else { ", " },
-                queue.key,
-                queue.waiting
-            )?;
+        if let Some(lag) = &self.lag {
+            write!(f, "\n  {lag}")?;
         }
-        for lock in self.locks.iter().filter(|lock| !lock.verdict.is_stable()) {
-            write!(
-                f,
-                "\n  Lock {}: {}, {} waiting",
-                lock.name,
-                lock.verdict.kind().replace('_', " "),
-                lock.metrics.waiting
-            )?;
+        let (arrive, leave) = (self.arrival_rate, self.release_rate);
+        write!(f, "\n  {arrive:.1} arrive and {leave:.1} are released a second")?;
+        for (name, times) in [("; wait", self.wait_time), (", hold", self.hold_time)] {
+            write!(f, "{name} {:.1?} (p99 {:.1?})", times.p50, times.p99)?;
         }
-        write!(f, "\n  try: {advice}")
+        Ok(())
+    }
+}
+
+struct Percent(f64);
+
+impl Display for Percent {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        if self.0 < 0.01 { f.write_str("under 1%") } else { write!(f, "{:.0}%", self.0 * 100.0) }
     }
 }

@@ -1,25 +1,38 @@
 //! Everything that a set remembers about its past, brought up to date at each reading of the clock.
 
 use std::collections::BTreeMap;
+use std::ops::Bound::{self, Excluded, Unbounded};
 use std::time::Duration;
 
 use super::calendar::Calendar;
 use super::judge::Unlocks;
-use super::status::{LockStatus, Statuses};
+use super::reading::Waits;
+use super::status::{LockProfile, LockStatus, Statuses};
 use super::timings::Timings;
 use super::trend::{Change, Point, Series, WINDOWS};
 use super::{Holder, Metrics, Place};
-use crate::table::{Access, ClientId, HoldView, MeterId, Nanos, Sample, Table};
+use crate::table::{Access, ClientId, Counters, HoldView, MeterId, Nanos, Sample, Table};
 
 const DEFAULT_WINDOW: Nanos = 10_000_000_000;
 const DEFAULT_STALL_AFTER: Nanos = 10_000_000_000;
-/// With more Lock names than this, they take turns at being recorded.
-const NAMES_PER_READING: usize = 32;
+/// With more Lock names than this, or more open Locks, they take turns at being recorded.
+const PER_READING: usize = 32;
 
 /// The past of a set, or of the Locks of one name.
 pub(super) struct Record {
     pub series: Series,
     pub statuses: Statuses,
+    is_stopped: bool,
+    pub stopped_for: Nanos,
+    /// The counters when a record last succeeded, or none was inside.
+    pub last_progress: Point,
+    most_succeeded: u64,
+}
+
+pub(super) struct OpenLock {
+    pub profile: LockProfile,
+    pub status: LockStatus,
+    pub waits: Waits,
 }
 
 pub(crate) struct History {
@@ -29,20 +42,50 @@ pub(crate) struct History {
     /// In the order of the table's meters.
     pub(super) names: Vec<Record>,
     next_name: usize,
-    pub(super) open_locks: BTreeMap<ClientId, LockStatus>,
+    pub(super) open_locks: BTreeMap<ClientId, OpenLock>,
+    last_lock: Bound<ClientId>,
     pub(super) timings: Timings,
     pub(super) unmatched_run: Unlocks,
-    calendar: Calendar,
+    pub(super) calendar: Calendar,
     period_began_at: Nanos,
 }
 
 impl Record {
     fn starting_at(at: Nanos) -> Self {
-        Self { series: Series::starting_at(at), statuses: Statuses::default() }
+        let start = Point { at, ..Point::default() };
+        Self {
+            series: Series::starting_with(start),
+            statuses: Statuses::default(),
+            is_stopped: false,
+            stopped_for: 0,
+            last_progress: start,
+            most_succeeded: 0,
+        }
     }
 
-    fn observe(&mut self, point: Point, window: Nanos) {
-        self.series.observe(point, self.statuses.stopped > 0, window);
+    pub fn metrics(&self, counters: &Counters) -> Metrics {
+        Metrics::new(counters, &self.statuses)
+    }
+
+    fn observe(&mut self, now: Nanos, counters: &Counters, window: Nanos) {
+        let before = self.series.latest();
+        let point = Point::new(now, &self.metrics(counters), self.statuses.failures.repeated);
+        if std::mem::replace(&mut self.is_stopped, self.statuses.stopped > 0) {
+            self.stopped_for += now - before.at;
+        }
+        // A failure is counted before its record is released, so the successes can dip and come back.
+        if point.succeeded() > self.most_succeeded || before.held + before.waiting == 0 {
+            self.most_succeeded = self.most_succeeded.max(point.succeeded());
+            self.last_progress = point;
+        }
+        self.series.observe(point, window);
+    }
+}
+
+impl OpenLock {
+    pub fn observe<K>(&mut self, table: &Table<K>, window: Nanos) {
+        let received = table.meters()[self.profile.meter.index()].1.received;
+        self.waits.observe(&self.profile.gauge, table.now(), received, window);
     }
 }
 
@@ -55,6 +98,7 @@ impl History {
             names: vec![Record::starting_at(0)],
             next_name: 0,
             open_locks: BTreeMap::new(),
+            last_lock: Unbounded,
             timings: Timings::default(),
             unmatched_run: Unlocks::default(),
             calendar: Calendar::default(),
@@ -72,69 +116,74 @@ impl History {
             self.timings.rotate();
             self.period_began_at = now;
         }
-        for _ in 0..self.names.len().min(NAMES_PER_READING) {
+        for _ in 0..self.names.len().min(PER_READING) {
             self.next_name = (self.next_name + 1) % self.names.len();
             self.observe_name(table, self.next_name);
         }
-        let point = Point::new(now, &self.metrics(table));
-        self.unmatched_run.follow(Change::between(self.set.series.latest(), point));
-        self.set.observe(point, self.window);
+        let mut locks = self.open_locks.range_mut((self.last_lock, Unbounded));
+        for (&client, lock) in locks.by_ref().take(PER_READING) {
+            lock.observe(table, self.window);
+            self.last_lock = Excluded(client);
+        }
+        if locks.next().is_none() {
+            self.last_lock = Unbounded;
+        }
+        let before = self.set.series.latest();
+        self.set.observe(now, table.counters(), self.window);
+        self.unmatched_run.follow(Change::between(before, self.set.series.latest()));
     }
 
     pub(super) fn observe_name<K>(&mut self, table: &Table<K>, name: usize) {
-        let point = Point::new(table.now(), &Metrics::new(&table.meters()[name].1));
-        self.names[name].observe(point, self.window);
+        self.names[name].observe(table.now(), &table.meters()[name].1, self.window);
     }
 
     pub fn observe_sample(&mut self, sample: Sample, now: Nanos) {
         self.timings.observe(sample, now);
     }
 
-    /// Notes a Lock's new status, or that it has closed. Returns whether the history has yet to see
-    /// that Locks of its name have stopped.
-    pub fn set_status(&mut self, client: ClientId, new: Option<LockStatus>, now: Nanos) -> bool {
-        let old = match new {
-            Some(status) => self.open_locks.insert(client, status),
-            None => self.open_locks.remove(&client),
-        };
-        let Some(name) = new.or(old).map(|status| status.meter.index()) else { return false };
+    pub fn open<K>(&mut self, table: &Table<K>, client: ClientId, profile: LockProfile) {
+        let (now, name) = (table.now(), profile.meter.index());
         if self.names.len() <= name {
             self.names.resize_with(name + 1, || Record::starting_at(now));
         }
-        self.set.statuses.replace(old.as_ref(), new.as_ref());
-        let record = &mut self.names[name];
-        record.statuses.replace(old.as_ref(), new.as_ref());
-        record.statuses.stopped > 0 && !record.series.is_stopped
+        let waits = Waits::starting_at(now, table.meters()[name].1.received);
+        self.open_locks.insert(client, OpenLock { profile, status: LockStatus::default(), waits });
+    }
+
+    /// Returns whether the history has yet to see that Locks of this one's name have stopped.
+    pub fn set_status(&mut self, client: ClientId, new: LockStatus) -> bool {
+        let Some(lock) = self.open_locks.get_mut(&client) else { return false };
+        let old = std::mem::replace(&mut lock.status, new);
+        let record = &mut self.names[lock.profile.meter.index()];
+        self.set.statuses.replace(&old, &new);
+        record.statuses.replace(&old, &new);
+        record.statuses.stopped > 0 && !record.is_stopped
+    }
+
+    pub fn close(&mut self, client: ClientId) {
+        if let Some(failures) = self.open_locks.get(&client).map(|lock| lock.status.failures) {
+            self.set_status(client, LockStatus { failures, ..LockStatus::default() });
+            self.open_locks.remove(&client);
+        }
     }
 
     pub fn open_locks(&self) -> usize {
         self.open_locks.len()
     }
 
-    pub fn statuses(&self) -> Statuses {
-        self.set.statuses
-    }
-
-    /// The name of the Lock that is full or, failing that, has been most often.
-    pub fn fullest_lock<K>(&self, table: &Table<K>) -> String {
-        let fullest =
-            self.names.iter().zip(table.meters()).max_by_key(|(record, (_, counters))| {
-                (record.statuses.stopped > 0, record.statuses.stops + counters.overflows)
-            });
-        fullest.map(|(_, (name, _))| name.to_string()).unwrap_or_default()
-    }
-
     pub fn metrics<K>(&self, table: &Table<K>) -> Metrics {
-        Metrics {
-            keys: table.key_count() as u64,
-            buffered_bytes: self.set.statuses.buffered_bytes as u64,
-            ..Metrics::new(table.counters())
-        }
+        Metrics { keys: table.key_count() as u64, ..self.set.metrics(table.counters()) }
     }
 
-    /// How long ago a serial was taken, at least.
-    pub(super) fn age(&self, serial: u64, now: Nanos) -> Nanos {
-        self.calendar.age(serial, now)
+    /// The wait and hold times of each name that has been used, since this was last called.
+    #[cfg(feature = "metrics")]
+    pub fn take_unexported<K>(
+        &mut self,
+        table: &Table<K>,
+    ) -> Vec<(String, super::timings::LockTimes)> {
+        let names = table.meters().iter().zip(std::mem::take(&mut self.timings.unexported));
+        let used = names.filter(|((_, counters), _)| counters.received > 0);
+        used.map(|((name, _), times)| (name.to_string(), times)).collect()
     }
 
     /// Describes a hold, with its key as `show` gives it.
@@ -151,7 +200,7 @@ impl History {
             owner: table.terms(hold.client).owner.as_deref().map(str::to_owned),
             place: Place::of(hold.state, hold.meter == MeterId::GUARDS),
             shared: hold.access == Access::Shared,
-            age: Duration::from_nanos(self.age(hold.id.serial(), table.now())),
+            age: Duration::from_nanos(self.calendar.age(hold.id.serial(), table.now())),
             lease_left: table.lease_left(hold.id).map(Duration::from_nanos),
             waiting: hold.depth.into(),
         }

@@ -1,28 +1,44 @@
-//! What the table's counters mean: snapshots, rates and the verdict on backpressure.
+//! What the table's counters mean: snapshots, rates and the findings on backpressure.
+//!
+//! The [`History`] follows the counters, and what each Lock's reading waits for, as time passes. A
+//! [`Survey`] copies that out and scans the table, in short steps. The rules in [`judge`] then turn
+//! this evidence into findings, outside the set's mutex.
 
+mod advice;
 mod calendar;
 mod display;
 #[cfg(feature = "metrics")]
 mod export;
+mod finding;
 mod history;
 mod judge;
-mod pace;
 mod place;
+mod reading;
 mod report;
+mod sampling;
+mod scan;
 mod snapshot;
+mod source;
 mod status;
 mod survey;
 mod timings;
+mod top;
 mod trend;
 
 use std::time::Duration;
 
+#[cfg(feature = "metrics")]
+pub(crate) use export::Exporter;
+pub use finding::{Blockage, Finding, Unfinished, Verdict};
 pub(crate) use history::History;
-pub(crate) use pace::Pace;
 pub use place::Place;
-pub use report::{Holder, KeyState, Percentiles, Queue, Report, Verdict};
+pub(crate) use reading::{Gauge, Wait};
+pub use report::{Holder, KeyState, Percentiles, Queue, Report};
+pub(crate) use sampling::Sampling;
 pub use snapshot::Metrics;
-pub(crate) use status::{Bytes, LockStatus, Stop};
+pub use source::Lag;
+pub(crate) use source::{Frontier, Source};
+pub(crate) use status::{Bytes, Failures, LockProfile, LockStatus};
 pub(crate) use survey::{Survey, slices};
 
 use crate::table::Nanos;

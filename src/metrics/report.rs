@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Metrics, Place};
+use super::{Finding, Lag, Metrics, Place, Verdict};
 
 /// Whether a set, or one Lock on it, is keeping up, with the evidence.
 ///
@@ -14,8 +14,12 @@ use super::{Metrics, Place};
 pub struct Report<K> {
     /// The name of the set or Lock. A Lock without one is named for its place in the source.
     pub name: String,
-    /// The diagnosis. A set's is the most serious of its Locks'.
+    /// That of the first finding, or stable if there is none.
     pub verdict: Verdict<K>,
+    /// All that is wrong, worst first. A set has those of all its Locks.
+    pub findings: Vec<Finding<K>>,
+    /// How far behind its source it is, if that is known. A set's is the sum of its Locks'.
+    pub lag: Option<Lag>,
     /// While the buffer grows, how long it will take to fill at the present rate. Zero once it is
     /// full. A set's is the shortest of its Locks'.
     pub time_until_full: Option<Duration>,
@@ -31,7 +35,7 @@ pub struct Report<K> {
     pub wait_time: Percentiles,
     /// From grant to release, sampled likewise.
     pub hold_time: Percentiles,
-    /// The total time for which a limit has kept the input from being read.
+    /// The total time for which a [`Blockage`](crate::Blockage) in the Lock has kept it from reading.
     pub input_stopped: Duration,
     /// The five longest queues, longest first.
     pub deepest: Vec<Queue<K>>,
@@ -39,68 +43,6 @@ pub struct Report<K> {
     pub oldest: Vec<Holder<K>>,
     /// For a set, a report on each Lock name that has been used, with guards as `"guards"`.
     pub locks: Vec<Report<K>>,
-}
-
-/// Whether there is backpressure, and why. The rules are in `docs/backpressure.md`.
-#[derive(Clone, Debug, PartialEq)]
-#[cfg_attr(
-    feature = "serde",
-    derive(serde::Serialize),
-    serde(tag = "kind", rename_all = "snake_case")
-)]
-#[non_exhaustive]
-pub enum Verdict<K> {
-    /// Releases keep up with arrivals.
-    Stable,
-    /// Arrivals outrun releases, across many keys.
-    Overloaded,
-    /// Arrivals outrun releases, and much of the queue is on one key.
-    HotKey {
-        /// The key with the longest queue.
-        key: K,
-        /// Its share of the set's waiting records, from 0 to 1.
-        share: f64,
-    },
-    /// A key has had waiters and no release for too long, or old holds keep a Lock at `max_held`.
-    Stalled {
-        /// The key, and where the record that holds it is.
-        holder: Holder<K>,
-        /// How long it has had waiters and no release.
-        stalled_for: Duration,
-    },
-    /// Many unlocks match no hold. Usually the Lock's and the Unlock's keys differ.
-    UnmatchedUnlocks {
-        /// How many, recently.
-        count: u64,
-        /// Their share of recent unlocks, from 0 to 1.
-        share: f64,
-    },
-}
-
-impl<K> Verdict<K> {
-    /// Every value of [`kind`](Self::kind), from the least serious to the most.
-    pub(crate) const KINDS: [&'static str; 5] =
-        ["stable", "overloaded", "hot_key", "stalled", "unmatched_unlocks"];
-
-    /// The variant's name in snake case, which is safe to log since it holds no key.
-    pub fn kind(&self) -> &'static str {
-        Self::KINDS[self.severity()]
-    }
-
-    /// Whether this is [`Verdict::Stable`].
-    pub fn is_stable(&self) -> bool {
-        matches!(self, Self::Stable)
-    }
-
-    pub(super) fn severity(&self) -> usize {
-        match self {
-            Self::Stable => 0,
-            Self::Overloaded => 1,
-            Self::HotKey { .. } => 2,
-            Self::Stalled { .. } => 3,
-            Self::UnmatchedUnlocks { .. } => 4,
-        }
-    }
 }
 
 /// Percentiles of a duration, to 1% or a microsecond. All are zero if nothing was sampled.

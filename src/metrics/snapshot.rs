@@ -1,5 +1,6 @@
 //! The counters, as users see them.
 
+use super::status::Statuses;
 use crate::table::Counters;
 
 /// The counters of a set, or of one Lock on it, at one instant.
@@ -32,6 +33,10 @@ pub struct Metrics {
     pub refused: u64,
     /// Records that were dropped with their operator, and guards that were given up before they came.
     pub cancelled: u64,
+    /// Attempts that returned an error.
+    pub failed: u64,
+    /// Back-offs that began, after an error or an ended lease.
+    pub retried: u64,
     /// Leases that ran out.
     pub expired: u64,
     /// Holds that were released by force.
@@ -43,7 +48,7 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    pub(crate) fn new(counters: &Counters) -> Self {
+    pub(super) fn new(counters: &Counters, statuses: &Statuses) -> Self {
         let Counters { received, waiting, held, refused, cancelled, .. } = *counters;
         let granted = received - waiting.now - refused - cancelled;
         Self {
@@ -52,12 +57,14 @@ impl Metrics {
             peak_held: held.peak,
             peak_waiting: waiting.peak,
             keys: 0,
-            buffered_bytes: 0,
+            buffered_bytes: statuses.buffered_bytes as u64,
             received,
             granted,
             released: granted - held.now,
             refused,
             cancelled,
+            failed: statuses.failures.errors,
+            retried: statuses.failures.retried,
             expired: counters.expired,
             forced: counters.forced,
             late: counters.late,

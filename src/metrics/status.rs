@@ -1,13 +1,9 @@
 //! What an open Lock says about itself, for reports.
 
-use crate::table::MeterId;
+use std::sync::{Arc, Weak};
 
-/// Why a Lock is not reading its input.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Stop {
-    BufferFull,
-    TooManyHeld,
-}
+use super::{Blockage, Gauge, Source};
+use crate::table::MeterId;
 
 /// The size of a Lock's buffer. A limit of 0 means that it is not measured.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -22,30 +18,53 @@ impl Bytes {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct LockStatus {
+/// Totals of the records whose attempt has failed. The table counts the leases that have ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Failures {
+    pub errors: u64,
+    /// Errors and ended leases after a record's first attempt.
+    pub repeated: u64,
+    /// The failures that were followed by a back-off.
+    pub retried: u64,
+}
+
+/// What a Lock says once, as it opens.
+#[derive(Clone)]
+pub(crate) struct LockProfile {
     pub meter: MeterId,
     pub max_waiting: usize,
+    /// `None` for the pair.
+    pub workers: Option<usize>,
+    pub gauge: Arc<Gauge>,
+    pub source: Weak<Source>,
+}
+
+/// What a Lock says again whenever it changes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct LockStatus {
     pub bytes: Bytes,
-    pub stop: Option<Stop>,
+    /// What keeps it from reading, whether or not it has a free worker.
+    pub stop: Option<Blockage>,
+    pub failures: Failures,
 }
 
 /// The statuses of several Locks, added up.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Statuses {
+pub(super) struct Statuses {
     pub buffered_bytes: usize,
     /// How many are not reading their input now.
     pub stopped: usize,
-    /// How often one has begun not to.
-    pub stops: u64,
+    /// Those of Locks that have closed are kept.
+    pub failures: Failures,
 }
 
 impl Statuses {
-    pub(super) fn replace(&mut self, old: Option<&LockStatus>, new: Option<&LockStatus>) {
-        let bytes = |status: Option<&LockStatus>| status.map_or(0, |status| status.bytes.used);
-        let is_stopped = |status: Option<&LockStatus>| status.is_some_and(|it| it.stop.is_some());
-        self.buffered_bytes = self.buffered_bytes - bytes(old) + bytes(new);
-        self.stopped = self.stopped - usize::from(is_stopped(old)) + usize::from(is_stopped(new));
-        self.stops += u64::from(is_stopped(new) && !is_stopped(old));
+    pub fn replace(&mut self, old: &LockStatus, new: &LockStatus) {
+        self.buffered_bytes = self.buffered_bytes - old.bytes.used + new.bytes.used;
+        self.stopped =
+            self.stopped - usize::from(old.stop.is_some()) + usize::from(new.stop.is_some());
+        self.failures.errors += new.failures.errors - old.failures.errors;
+        self.failures.repeated += new.failures.repeated - old.failures.repeated;
+        self.failures.retried += new.failures.retried - old.failures.retried;
     }
 }

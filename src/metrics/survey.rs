@@ -4,101 +4,49 @@ use std::ops::Bound::{self, Excluded, Unbounded};
 use std::ops::Range;
 use std::time::Duration;
 
-use ahash::AHashMap;
-
-use super::judge::{self, Evidence, Fullness, Unlocks};
+use super::history::Record;
+use super::judge::{self, Evidence, LockEvidence, SetEvidence, Unlocks};
+use super::scan::{Found, LISTED, Scan};
+use super::source::SourceReading;
 use super::timings::LockTimes;
-use super::trend::{Series, Trend};
-use super::{History, Holder, LockStatus, Metrics, Place, Queue, Report, Verdict};
-use crate::table::{ClientId, HoldView, KeyId, Nanos, State, Table};
+use super::trend::{Point, Trend};
+use super::{Finding, History, Lag, Metrics, Report, Verdict, Wait};
+use crate::table::{ClientId, MeterId, Nanos, Table};
 
 const IDS_PER_STEP: usize = 2048;
+const LOCKS_PER_STEP: usize = 256;
 const NAMES_PER_STEP: usize = 8;
-const LISTED: usize = 5;
 
 /// Cuts all possible ids into ranges that each take some tens of microseconds to scan.
 pub(crate) fn slices() -> impl Iterator<Item = Range<usize>> {
     (0..).step_by(IDS_PER_STEP).map(|start| start..start + IDS_PER_STEP)
 }
 
-/// The `N` items of highest rank, no two with one id. An item is described only if it is still
-/// here at the end of the step that found it, since that copies its key.
-struct Top<F, D, const N: usize> {
-    listed: Vec<Ranked<F, D>>,
-    /// Kept until the survey ends, since a key's destructor must not run under the set's mutex.
-    displaced: Vec<D>,
-}
-
-struct Ranked<F, D> {
-    rank: u64,
-    id: u64,
-    found: F,
-    described: Option<D>,
-}
-
-impl<F, D, const N: usize> Top<F, D, N> {
-    fn new() -> Self {
-        Self { listed: Vec::new(), displaced: Vec::new() }
-    }
-
-    #[inline]
-    fn offer(&mut self, rank: u64, id: u64, found: F) {
-        if self.listed.get(N - 1).is_some_and(|last| rank <= last.rank)
-            || self.listed.iter().any(|item| item.id == id)
-        {
-            return;
-        }
-        let position = self.listed.partition_point(|item| item.rank >= rank);
-        self.listed.insert(position, Ranked { rank, id, found, described: None });
-        if self.listed.len() > N {
-            self.displaced.extend(self.listed.pop().and_then(|last| last.described));
-        }
-    }
-
-    fn describe(&mut self, describe: impl Fn(&F) -> D) {
-        for item in &mut self.listed {
-            item.described.get_or_insert_with(|| describe(&item.found));
-        }
-    }
-
-    fn into_iter(self) -> impl Iterator<Item = D> {
-        self.listed.into_iter().filter_map(|item| item.described)
-    }
-}
-
-/// What the scan has found for one Lock name.
-struct Findings<D> {
-    deepest: Top<(KeyId, u32), Queue<D>, LISTED>,
-    oldest: Top<HoldView, Holder<D>, LISTED>,
-    blocker: Top<HoldView, (Holder<D>, Duration), 1>,
-    fullness: Fullness,
-}
-
-/// The counters of a set or Lock, copied out to be worked on after the mutex is released.
-struct Reading {
+/// The counters of a set or name, copied out to be worked on after the mutex is released.
+struct Copied {
     name: String,
     metrics: Metrics,
     trend: Trend,
+    last_progress: Point,
     stopped_for: Nanos,
     times: LockTimes,
 }
 
-impl Reading {
-    fn new(name: &str, metrics: Metrics, series: &Series, window: Nanos, times: LockTimes) -> Self {
-        Self {
-            name: name.to_owned(),
-            metrics,
-            trend: series.trend(window),
-            stopped_for: series.stopped_for,
-            times,
-        }
+impl Copied {
+    fn new(name: &str, metrics: Metrics, record: &Record, window: Nanos, times: LockTimes) -> Self {
+        let Record { last_progress, stopped_for, .. } = *record;
+        let (name, trend) = (name.to_owned(), record.series.trend(window));
+        Self { name, metrics, trend, last_progress, stopped_for, times }
     }
 
-    fn into_report<D>(self) -> Report<D> {
+    fn into_report<D: Clone>(self, mut findings: Vec<Finding<D>>) -> Report<D> {
+        Finding::sort(&mut findings);
         let recent = self.trend.change(1, 0);
         Report {
             name: self.name,
-            verdict: Verdict::Stable,
+            verdict: findings.first().map_or(Verdict::Stable, |first| first.verdict.clone()),
+            findings,
+            lag: None,
             time_until_full: None,
             fill: 0.0,
             metrics: self.metrics,
@@ -115,27 +63,29 @@ impl Reading {
 }
 
 pub(crate) struct Survey<D> {
+    scan: Scan<D>,
     next_id: usize,
-    /// The grants of each client that are still in its buffer.
-    unstarted: AHashMap<ClientId, usize>,
     last_lock: Bound<ClientId>,
-    findings: Vec<Findings<D>>,
-    locks: Vec<Reading>,
-    set: Option<Reading>,
-    stall_after: Duration,
+    /// The open Locks of each name.
+    locks: Vec<Vec<LockEvidence>>,
+    names: Vec<Copied>,
+    set: Option<Copied>,
+    window: Nanos,
+    stall_after: Nanos,
     unmatched_run: Unlocks,
 }
 
 impl<D: Clone> Survey<D> {
     pub fn new() -> Self {
         Self {
+            scan: Scan::new(),
             next_id: 0,
-            unstarted: AHashMap::new(),
             last_lock: Unbounded,
-            findings: Vec::new(),
             locks: Vec::new(),
+            names: Vec::new(),
             set: None,
-            stall_after: Duration::MAX,
+            window: 0,
+            stall_after: 0,
             unmatched_run: Unlocks::default(),
         }
     }
@@ -150,172 +100,145 @@ impl<D: Clone> Survey<D> {
         show: impl Fn(&K) -> D,
         is_runnable: impl Fn(ClientId) -> Option<bool>,
     ) -> bool {
-        self.findings.resize_with(history.names.len(), || Findings {
-            deepest: Top::new(),
-            oldest: Top::new(),
-            blocker: Top::new(),
-            fullness: Fullness::default(),
-        });
+        self.scan.cover_names(history.names.len());
+        self.locks.resize_with(history.names.len(), Vec::new);
         if self.next_id < table.end() {
-            let touched = self.scan(table, self.next_id..self.next_id + IDS_PER_STEP);
+            let touched = self.scan.scan(table, history, self.next_id..self.next_id + IDS_PER_STEP);
             self.next_id += IDS_PER_STEP;
-            self.describe(&touched, table, history, show, is_runnable);
+            self.scan.describe(&touched, table, history, show, is_runnable);
             return false;
         }
-        let mut open_locks = history.open_locks.range((self.last_lock, Unbounded)).peekable();
-        if open_locks.peek().is_some() {
-            for (&client, status) in open_locks.take(IDS_PER_STEP) {
-                let findings = &mut self.findings[status.meter.index()];
-                let unstarted = self.unstarted.remove(&client).unwrap_or(0);
-                let buffered = table.held_and_waiting(client).1 + unstarted;
-                findings.fullness = findings.fullness.or_fuller(fullness(status, buffered));
-                self.last_lock = Excluded(client);
-            }
+        // Locks that keep opening must not keep the names from their turn.
+        if self.names.is_empty() && self.copy_locks(table, history, is_runnable) {
             return false;
         }
-        for index in (self.locks.len()..history.names.len()).take(NAMES_PER_STEP) {
+        for index in (self.names.len()..history.names.len()).take(NAMES_PER_STEP) {
             history.observe_name(table, index);
             let ((name, counters), record) = (&table.meters()[index], &history.names[index]);
-            let buffered_bytes = record.statuses.buffered_bytes as u64;
-            let metrics = Metrics { buffered_bytes, ..Metrics::new(counters) };
-            let times = history.timings.of_lock(index);
-            self.locks.push(Reading::new(name, metrics, &record.series, history.window, times));
+            let (metrics, times) = (record.metrics(counters), history.timings.of_lock(index));
+            self.names.push(Copied::new(name, metrics, record, history.window, times));
         }
-        if self.locks.len() == history.names.len() {
+        if self.names.len() == history.names.len() {
             let (metrics, times) = (history.metrics(table), LockTimes::default());
-            self.set =
-                Some(Reading::new(name, metrics, &history.set.series, history.window, times));
-            self.stall_after = Duration::from_nanos(history.stall_after);
+            self.set = Some(Copied::new(name, metrics, &history.set, history.window, times));
+            (self.window, self.stall_after) = (history.window, history.stall_after);
             self.unmatched_run = history.unmatched_run;
         }
         self.set.is_some()
     }
 
-    /// Returns the names that it found anything of.
-    fn scan<K>(&mut self, table: &Table<K>, ids: Range<usize>) -> Vec<usize> {
-        let mut names = Vec::new();
-        for (meter, key, depth) in table.waiters_in(ids.clone()) {
-            self.findings[meter.index()].deepest.offer(depth.into(), key.into(), (key, depth));
-            names.push(meter.index());
-        }
-        for hold in table.holds_in(ids) {
-            let (findings, serial) = (&mut self.findings[hold.meter.index()], hold.id.serial());
-            findings.oldest.offer(!serial, serial, hold);
-            if let Some(since) = hold.blocking_since {
-                findings.blocker.offer(!since, serial, hold);
-            }
-            if hold.is_lead
-                && matches!(hold.state, State::Granted | State::Deferred | State::Delayed)
-            {
-                *self.unstarted.entry(hold.client).or_default() += 1;
-            }
-            names.push(hold.meter.index());
-        }
-        names.dedup();
-        names
-    }
-
-    fn describe<K>(
+    /// Copies the state of the next few open Locks, and says whether there are more.
+    fn copy_locks<K>(
         &mut self,
-        names: &[usize],
         table: &Table<K>,
-        history: &History,
-        show: impl Fn(&K) -> D,
+        history: &mut History,
         is_runnable: impl Fn(ClientId) -> Option<bool>,
-    ) {
-        let age = |serial| history.age(serial, table.now());
-        let is_old = |serial| age(serial) >= history.stall_after / 2;
-        let holder = |hold: &HoldView| {
-            let holder = history.holder(table, hold, &show);
-            let is_unpolled = match (is_runnable(hold.client), holder.place) {
-                (
-                    Some(is_runnable),
-                    Place::Granted | Place::Paced | Place::Running | Place::BackingOff,
-                ) => is_runnable && is_old(table.last_seen(hold.client)),
-                (_, place) => place == Place::Granted && is_old(hold.id.serial()),
+    ) -> bool {
+        let mut locks = history.open_locks.range_mut((self.last_lock, Unbounded));
+        for (&client, lock) in locks.by_ref().take(LOCKS_PER_STEP) {
+            lock.observe(table, history.window);
+            let since_last_round = history.calendar.age(table.last_seen(client), table.now());
+            let unpolled_for = match lock.waits.now {
+                Wait::Nothing => 0,
+                Wait::Input => lock.profile.gauge.input_ignored_for(),
+                Wait::Poll => since_last_round,
+                _ if is_runnable(client) == Some(true) => since_last_round,
+                _ => 0,
             };
-            Holder { place: if is_unpolled { Place::Unpolled } else { holder.place }, ..holder }
-        };
-        for &name in names {
-            let findings = &mut self.findings[name];
-            findings.deepest.describe(|&(key, depth)| Queue {
-                key: show(table.key(key)),
-                waiting: depth.into(),
+            let unstarted = self.scan.unstarted.remove(&client).unwrap_or(0);
+            self.locks[lock.profile.meter.index()].push(LockEvidence {
+                profile: lock.profile.clone(),
+                status: lock.status,
+                waits: lock.waits,
+                buffered: (table.held_and_waiting(client).1 + unstarted) as u64,
+                unpolled_for,
+                source: SourceReading::default(),
             });
-            findings.oldest.describe(holder);
-            findings.blocker.describe(|hold| {
-                (holder(hold), Duration::from_nanos(hold.blocking_since.map_or(0, age)))
-            });
+            self.last_lock = Excluded(client);
         }
+        locks.next().is_some()
     }
 
-    /// The report, once `step` has said that it is done.
+    /// The report, once `step` has said that it is done. This calls the user's code for each lag.
     pub fn finish(self) -> Report<D> {
-        let mut set = self.set.expect("the survey is complete");
-        let mut deepest = Top::<(), _, LISTED>::new();
-        let mut locks = Vec::new();
-        for (lock, findings) in self.locks.into_iter().zip(self.findings) {
-            if lock.metrics.received == 0 && locks.is_empty() && lock.name == "guards" {
+        let Self { scan, locks, names, set, window, stall_after, unmatched_run, .. } = self;
+        let mut set = set.expect("the survey is complete");
+        let of_set = SetEvidence {
+            window,
+            stall_after,
+            trend: set.trend,
+            blocked_waiters: scan.names.iter().map(|found| found.holds.blocked_waiters).sum(),
+            blocked_keys: scan.blocked_keys,
+        };
+        let (mut reports, mut findings, mut deepest) = (Vec::new(), Vec::new(), Vec::new());
+        let names = names.into_iter().zip(scan.names).zip(locks).enumerate();
+        for (index, ((name, found), locks)) in names {
+            let is_guards = index == MeterId::GUARDS.index();
+            if is_guards && name.metrics.received == 0 {
                 continue;
             }
-            set.times.wait.add(&lock.times.wait);
-            set.times.hold.add(&lock.times.hold);
-            for item in &findings.deepest.listed {
-                deepest.offer(item.rank, item.id, ());
-                if let Some(listed) = deepest.listed.iter_mut().find(|listed| listed.id == item.id)
-                {
-                    listed.described = item.described.clone();
-                }
-            }
-            let queues: Vec<_> = findings.deepest.into_iter().collect();
-            let oldest: Vec<_> = findings.oldest.into_iter().collect();
-            let verdict = judge::verdict(Evidence {
-                trend: &lock.trend,
-                fullness: findings.fullness,
-                deepest: queues.first(),
-                waiting_in_set: set.metrics.waiting,
-                oldest: oldest.first(),
-                blocker: findings.blocker.into_iter().next(),
-                stall_after: self.stall_after,
-            });
-            locks.push(Report {
-                verdict,
-                time_until_full: judge::time_until_full(&lock.trend, findings.fullness),
-                fill: findings.fullness.fill,
-                deepest: queues,
-                oldest,
-                ..lock.into_report()
-            });
+            set.times.wait.add(&name.times.wait);
+            set.times.hold.add(&name.times.hold);
+            let evidence = gather(&name, found, locks, is_guards, &of_set);
+            findings.extend(evidence.findings_for_the_set(&name.name));
+            deepest.extend(evidence.deepest.iter().cloned());
+            reports.push(report_on(name, evidence));
         }
+        findings.extend(judge::unmatched(&set.trend, unmatched_run, &findings));
 
-        let worst = locks.iter().map(|lock| &lock.verdict).max_by_key(|verdict| match verdict {
-            Verdict::Stalled { stalled_for, .. } => (verdict.severity(), *stalled_for),
-            _ => (verdict.severity(), Duration::ZERO),
-        });
-        let awaits_an_unlock = matches!(worst, Some(Verdict::Stalled { holder, .. }) if holder.place == Place::Detached);
-        let mut oldest: Vec<_> = locks.iter().flat_map(|lock| &lock.oldest).cloned().collect();
+        deepest.sort_by_key(|(key, queue)| (std::cmp::Reverse(queue.waiting), *key));
+        let mut seen = ahash::AHashSet::new();
+        let deepest = deepest.into_iter().filter(|(key, _)| seen.insert(*key)).take(LISTED);
+        let mut oldest: Vec<_> = reports.iter().flat_map(|lock| &lock.oldest).cloned().collect();
         oldest.sort_by_key(|holder| holder.token);
         oldest.truncate(LISTED);
         Report {
-            verdict: judge::unmatched(&set.trend, self.unmatched_run, awaits_an_unlock)
-                .or(worst.cloned())
-                .unwrap_or(Verdict::Stable),
-            time_until_full: locks.iter().filter_map(|lock| lock.time_until_full).min(),
-            fill: locks.iter().map(|lock| lock.fill).fold(0.0, f64::max),
-            deepest: deepest.into_iter().collect(),
+            lag: reports.iter().filter_map(|lock| lock.lag).reduce(Lag::plus),
+            time_until_full: reports.iter().filter_map(|lock| lock.time_until_full).min(),
+            fill: reports.iter().map(|lock| lock.fill).fold(0.0, f64::max),
+            deepest: deepest.map(|(_, queue)| queue).collect(),
             oldest,
-            locks,
-            ..set.into_report()
+            locks: reports,
+            ..set.into_report(findings)
         }
     }
 }
 
-fn fullness(status: &LockStatus, buffered: usize) -> Fullness {
-    let share = |used: usize, limit| match limit {
-        0 | usize::MAX => 0.0,
-        limit => used as f64 / limit as f64,
-    };
-    let fill =
-        share(buffered, status.max_waiting).max(share(status.bytes.used, status.bytes.limit));
-    Fullness { fill, buffered: buffered as f64, stop: status.stop }
+fn gather<'a, D>(
+    name: &Copied,
+    found: Found<D>,
+    mut locks: Vec<LockEvidence>,
+    is_guards: bool,
+    set: &'a SetEvidence,
+) -> Evidence<'a, D> {
+    for lock in &mut locks {
+        if let Some(source) = lock.profile.source.upgrade() {
+            lock.source =
+                source.read(Point { waiting: lock.buffered, ..name.trend.now() }, set.window);
+        }
+    }
+    Evidence {
+        set,
+        is_guards,
+        trend: name.trend,
+        last_progress: name.last_progress,
+        locks,
+        holds: found.holds,
+        deepest: found.deepest.into_list(),
+        oldest: found.oldest.into_list().into_iter().map(|(_, holder)| holder).collect(),
+        blocker: found.blocker.into_list().pop().map(|(_, blocker)| blocker),
+        slowest: found.slowest.into_list().pop().map(|(_, slowest)| slowest),
+    }
+}
+
+fn report_on<D: Clone>(name: Copied, evidence: Evidence<'_, D>) -> Report<D> {
+    let findings = evidence.findings(&name.name);
+    Report {
+        lag: evidence.locks.iter().filter_map(LockEvidence::lag).reduce(Lag::plus),
+        time_until_full: evidence.time_until_full(),
+        fill: evidence.fullest().map_or(0.0, LockEvidence::fill),
+        deepest: evidence.deepest.into_iter().map(|(_, queue)| queue).collect(),
+        oldest: evidence.oldest,
+        ..name.into_report(findings)
+    }
 }

@@ -12,7 +12,7 @@ const SIGNIFICANT_DIGITS: u8 = 2;
 
 /// Microseconds, for this period and the one before. Nothing is allocated until it is used.
 #[derive(Clone, Default)]
-pub(super) struct Times([Option<Histogram<u32>>; 2]);
+pub(crate) struct Times([Option<Histogram<u32>>; 2]);
 
 impl Times {
     fn current(&mut self) -> &mut Histogram<u32> {
@@ -45,10 +45,24 @@ impl Times {
         };
         Percentiles { p50: at(0.5), p90: at(0.9), p99: at(0.99) }
     }
+
+    /// The times of this period or, if there are more than `most`, that many with the same spread.
+    #[cfg(feature = "metrics")]
+    pub fn samples(&self, most: u64) -> Vec<Duration> {
+        let Some(times) = &self.0[0] else { return Vec::new() };
+        let (scale, mut samples) = ((most as f64 / times.len() as f64).min(1.0), Vec::new());
+        let mut so_far = 0;
+        for value in times.iter_recorded() {
+            so_far += value.count_since_last_iteration();
+            let time = Duration::from_micros(value.value_iterated_to());
+            samples.resize((so_far as f64 * scale).round() as usize, time);
+        }
+        samples
+    }
 }
 
 #[derive(Clone, Default)]
-pub(super) struct LockTimes {
+pub(crate) struct LockTimes {
     pub wait: Times,
     pub hold: Times,
 }
@@ -64,6 +78,9 @@ struct Timed {
 #[derive(Default)]
 pub(super) struct Timings {
     locks: Vec<LockTimes>,
+    /// The same times, since they were last exported.
+    #[cfg(feature = "metrics")]
+    pub unexported: Vec<LockTimes>,
     waiting: BTreeMap<WaiterId, Timed>,
     holding: BTreeMap<u64, Timed>,
     /// The record that the next step is about.
@@ -83,13 +100,13 @@ impl Timings {
             Sample::Dequeued(waiter) => self.current = self.waiting.remove(&waiter),
             Sample::Granted { serial } => {
                 if let Some(timed) = self.current.take() {
-                    self.lock(timed.meter).wait.record(now - timed.since, timed.weight);
+                    self.record(timed, now, |times| &mut times.wait);
                     self.holding.insert(serial, Timed { since: now, ..timed });
                 }
             }
             Sample::Released { serial } => {
                 if let Some(timed) = self.holding.remove(&serial) {
-                    self.lock(timed.meter).hold.record(now - timed.since, timed.weight);
+                    self.record(timed, now, |times| &mut times.hold);
                 }
             }
         }
@@ -107,10 +124,14 @@ impl Timings {
         self.locks.get(meter).cloned().unwrap_or_default()
     }
 
-    fn lock(&mut self, meter: MeterId) -> &mut LockTimes {
-        if self.locks.len() <= meter.index() {
-            self.locks.resize_with(meter.index() + 1, LockTimes::default);
-        }
-        &mut self.locks[meter.index()]
+    fn record(&mut self, timed: Timed, now: Nanos, pick: fn(&mut LockTimes) -> &mut Times) {
+        let record = |locks: &mut Vec<LockTimes>| {
+            let index = timed.meter.index();
+            locks.resize_with(locks.len().max(index + 1), LockTimes::default);
+            pick(&mut locks[index]).record(now - timed.since, timed.weight);
+        };
+        record(&mut self.locks);
+        #[cfg(feature = "metrics")]
+        record(&mut self.unexported);
     }
 }

@@ -16,19 +16,46 @@ pub(super) struct Point {
     pub released: u64,
     pub refused: u64,
     pub unmatched: u64,
+    pub held: u64,
     pub waiting: u64,
+    pub errors: u64,
+    pub expired: u64,
+    /// Errors and ended leases after a record's first attempt.
+    pub repeated: u64,
+    pub retried: u64,
+    /// The sum of the squares of the changes in `waiting` from each step of a series to the next.
+    pub jitter: f64,
 }
 
 impl Point {
-    pub fn new(at: Nanos, metrics: &Metrics) -> Self {
-        let Metrics { received, released, refused, unmatched, waiting, .. } = *metrics;
-        Self { at, received, released, refused, unmatched, waiting }
+    pub fn new(at: Nanos, metrics: &Metrics, repeated: u64) -> Self {
+        let Metrics { received, released, refused, unmatched, held, waiting, .. } = *metrics;
+        let Metrics { failed: errors, expired, retried, .. } = *metrics;
+        Self {
+            at,
+            received,
+            released,
+            refused,
+            unmatched,
+            held,
+            waiting,
+            errors,
+            expired,
+            repeated,
+            retried,
+            jitter: 0.0,
+        }
+    }
+
+    /// The releases, less those of records that had failed for good.
+    pub fn succeeded(&self) -> u64 {
+        self.released.saturating_sub((self.errors + self.expired).saturating_sub(self.retried))
     }
 }
 
 /// The counters now, and one to [`WINDOWS`] windows ago, or at the start if that is later.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Trend(pub [Point; WINDOWS + 1]);
+pub(super) struct Trend([Point; WINDOWS + 1]);
 
 /// What happened between two points.
 #[derive(Clone, Copy, Debug)]
@@ -36,15 +63,54 @@ pub(super) struct Change {
     pub seconds: f64,
     pub arrived: f64,
     pub released: f64,
+    pub succeeded: f64,
     pub refused: f64,
     pub unmatched: f64,
     pub growth: f64,
+    pub errors: f64,
+    pub expired: f64,
+    pub repeated: f64,
+    jitter: f64,
 }
 
 impl Trend {
+    pub fn now(&self) -> Point {
+        self.0[0]
+    }
+
     /// The change from `from` windows ago to `to` windows ago.
     pub fn change(&self, from: usize, to: usize) -> Change {
         Change::between(self.0[from], self.0[to])
+    }
+
+    /// Whether the queue has grown in each of the last few `windows`. One that gained a record or two
+    /// by chance must not lengthen a burst into a trend.
+    pub fn grows_in_each_of(&self, windows: usize) -> bool {
+        let least = 0.25 * self.change(windows, 0).growth / windows as f64;
+        (0..windows).all(|ago| self.change(ago + 1, ago).growth > least.max(0.0))
+    }
+
+    /// How many records the queue gains each second, if chance does not explain that.
+    pub fn growth_rate(&self) -> Option<f64> {
+        let (stretch, windows) = self.steady_stretch();
+        let is_clear = stretch.growth > 2.0 * stretch.seen_noise(windows);
+        is_clear.then(|| stretch.per_second(stretch.growth))
+    }
+
+    /// The longest stretch up to now in which the queue has had much the same slope, which averages
+    /// out the most noise. The first window whose slope differs is left out, since the change came
+    /// somewhere inside it. It comes with its length in windows.
+    pub fn steady_stretch(&self) -> (Change, usize) {
+        let mut stretch = self.change(1, 0);
+        for ago in 1..WINDOWS {
+            let earlier = self.change(ago + 1, ago);
+            let expected = stretch.per_second(stretch.growth) * earlier.seconds;
+            if (earlier.growth - expected).abs() > 2.0 * earlier.seen_noise(1) {
+                return (stretch, ago);
+            }
+            stretch = self.change(ago + 1, 0);
+        }
+        (stretch, WINDOWS)
     }
 }
 
@@ -55,9 +121,14 @@ impl Change {
             seconds: by(|point| point.at) / 1e9,
             arrived: by(|point| point.received),
             released: by(|point| point.released),
+            succeeded: by(Point::succeeded).max(0.0),
             refused: by(|point| point.refused),
             unmatched: by(|point| point.unmatched),
             growth: by(|point| point.waiting),
+            errors: by(|point| point.errors),
+            expired: by(|point| point.expired),
+            repeated: by(|point| point.repeated),
+            jitter: to.jitter - from.jitter,
         }
     }
 
@@ -65,9 +136,20 @@ impl Change {
         if self.seconds > 0.0 { count / self.seconds } else { 0.0 }
     }
 
+    pub fn failed(&self) -> f64 {
+        self.errors + self.expired
+    }
+
     /// How far chance alone moves the queue while this much comes and goes.
     pub fn noise(&self) -> f64 {
         (self.arrived + self.released).sqrt()
+    }
+
+    /// The same for a change over this many `windows`, going by how unevenly the queue has moved. That
+    /// is far less if most records never wait.
+    fn seen_noise(&self, windows: usize) -> f64 {
+        let of_the_slope = self.growth.powi(2) / (windows as u64 * STEPS_PER_WINDOW) as f64;
+        (self.jitter - of_the_slope).max(1.0).sqrt().min(self.noise())
     }
 }
 
@@ -77,40 +159,26 @@ pub(super) struct Series {
     /// The last reading in each step that had one.
     points: VecDeque<Point>,
     last_step_ends_at: Nanos,
-    pub is_stopped: bool,
-    pub stopped_for: Nanos,
 }
 
 impl Series {
-    pub fn starting_at(at: Nanos) -> Self {
-        let base = Point { at, ..Point::default() };
-        Self {
-            base,
-            points: VecDeque::new(),
-            last_step_ends_at: 0,
-            is_stopped: false,
-            stopped_for: 0,
-        }
+    pub fn starting_with(base: Point) -> Self {
+        Self { base, points: VecDeque::new(), last_step_ends_at: 0 }
     }
 
-    pub fn observe(&mut self, point: Point, is_stopped: bool, window: Nanos) {
-        if let Some(last) = self.points.back()
-            && self.is_stopped
-        {
-            self.stopped_for += point.at - last.at;
-        }
-        self.is_stopped = is_stopped;
+    pub fn observe(&mut self, mut point: Point, window: Nanos) {
         if point.at < self.last_step_ends_at {
             self.points.pop_back();
         } else {
             self.last_step_ends_at = step_start(point.at, window).saturating_add(step(window));
-            let horizon =
-                step_start(point.at.saturating_sub(window.saturating_mul(WINDOWS as u64)), window);
+            let horizon = start_of(WINDOWS, point.at, window);
             while let Some(&old) = self.points.front().filter(|old| old.at < horizon) {
                 self.base = old;
                 self.points.pop_front();
             }
         }
+        let before = self.latest();
+        point.jitter = before.jitter + (point.waiting.abs_diff(before.waiting) as f64).powi(2);
         self.points.push_back(point);
     }
 
@@ -118,19 +186,32 @@ impl Series {
         *self.points.back().unwrap_or(&self.base)
     }
 
+    /// The trend of counters that are read whenever they change, and so stay as they were last read.
     pub fn trend(&self, window: Nanos) -> Trend {
+        let Trend(mut points) = self.trend_of_samples(window);
+        for (windows, point) in points.iter_mut().enumerate().skip(1) {
+            point.at = point.at.max(start_of(windows, self.latest().at, window));
+        }
+        Trend(points)
+    }
+
+    /// The trend of a level that moves between its readings, each of which keeps its own time.
+    pub fn trend_of_samples(&self, window: Nanos) -> Trend {
         let now = self.latest();
         Trend(std::array::from_fn(|windows| {
             if windows == 0 {
                 return now;
             }
-            let at =
-                step_start(now.at.saturating_sub(window.saturating_mul(windows as u64)), window);
-            let earlier = self.points.partition_point(|point| point.at < at);
-            let before = earlier.checked_sub(1).map_or(self.base, |last| self.points[last]);
-            Point { at: at.max(before.at), ..before }
+            let start = start_of(windows, now.at, window);
+            let earlier = self.points.partition_point(|point| point.at < start);
+            earlier.checked_sub(1).map_or(self.base, |last| self.points[last])
         }))
     }
+}
+
+/// The start of the step that was this many `windows` before `now`.
+fn start_of(windows: usize, now: Nanos, window: Nanos) -> Nanos {
+    step_start(now.saturating_sub(window.saturating_mul(windows as u64)), window)
 }
 
 fn step(window: Nanos) -> Nanos {

@@ -17,7 +17,7 @@ use super::sync::{MutexGuard, let_others_in};
 use super::timer::{Timer, Unspawned};
 use super::watch::Watched;
 use super::{Background, Shared, watchdog};
-use crate::metrics::{History, LockStatus, Pace};
+use crate::metrics::{History, LockProfile, LockStatus, Sampling};
 use crate::table::{ClientId, HoldId, Notice, Shrink, Table};
 
 /// How many steps of a long job are taken before other threads get a chance at the mutex.
@@ -51,7 +51,7 @@ pub(crate) struct Operator {
 /// When the history is next brought up to date.
 #[derive(Default)]
 struct Readings {
-    pace: Pace,
+    sampling: Sampling,
     /// Counts of accesses: so far, at the last reading, and at the next.
     accesses: u64,
     last: u64,
@@ -117,7 +117,7 @@ impl<K> SetState<K> {
         self.history.observe(&self.table);
         let (readings, received) = (&mut self.readings, self.table.counters().received);
         let traffic = (readings.accesses - readings.last).max(received - readings.received_at_last);
-        let gap = readings.pace.gap(traffic, self.table.now());
+        let gap = readings.sampling.gap(traffic, self.table.now());
         (readings.last, readings.received_at_last) = (readings.accesses, received);
         readings.next = readings.accesses + gap;
         self.table.sample_every(gap);
@@ -277,7 +277,7 @@ impl<K> TableAccess<'_, K> {
         self.state = self.state.take().map(let_others_in);
     }
 
-    /// Has the set watched for stalls from now on, since something has had to wait.
+    /// Has the set watched from now on, since it has a Lock or a guard has had to wait.
     #[inline]
     pub fn start_watchdog(&mut self) {
         let state = self.state();
@@ -286,19 +286,27 @@ impl<K> TableAccess<'_, K> {
         }
     }
 
-    /// Publishes a Lock's status for reports, or withdraws it.
-    pub fn set_status(&mut self, client: ClientId, status: Option<LockStatus>) {
-        let SetState { table, history, readings, .. } = self.state();
-        let had_locks = history.open_locks() > 0;
+    /// Has reports cover a Lock that has opened.
+    pub fn add_lock(&mut self, client: ClientId, profile: LockProfile) {
+        let SetState { table, history, .. } = self.state();
+        history.open(table, client, profile);
+        table.set_reserve(RESERVE_FOR_LOCKS);
+        self.start_watchdog();
+    }
+
+    pub fn set_status(&mut self, client: ClientId, status: LockStatus) {
+        let SetState { history, readings, .. } = self.state();
         // A Lock that has stopped may cause no further reading, by which to time the stop.
-        if history.set_status(client, status, table.now()) {
+        if history.set_status(client, status) {
             readings.next = 0;
         }
-        if had_locks != (history.open_locks() > 0) {
-            table.set_reserve(if had_locks { 0 } else { RESERVE_FOR_LOCKS });
-        }
-        if status.is_some_and(|status| status.stop.is_some()) {
-            self.start_watchdog();
+    }
+
+    pub fn remove_lock(&mut self, client: ClientId) {
+        let SetState { table, history, .. } = self.state();
+        history.close(client);
+        if history.open_locks() == 0 {
+            table.set_reserve(0);
         }
     }
 }

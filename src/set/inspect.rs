@@ -85,7 +85,12 @@ impl<K: Key> LockSet<K> {
     /// each scrape. The series are listed in `docs/backpressure.md`.
     #[cfg(feature = "metrics")]
     pub fn export_metrics(&self) {
-        self.report_with(|_| ()).export();
+        let report = self.report_with(|_| ());
+        let mut table = self.table();
+        let state = table.state();
+        let times = state.history.take_unexported(&state.table);
+        drop(table);
+        self.shared.exporter.lock().export(&report, times);
     }
 
     pub(crate) fn check_with<D>(&self, key: &K, show: impl Fn(&K) -> D) -> KeyState<D> {

@@ -73,6 +73,8 @@ pub(crate) struct Shared<K> {
     /// How many more times a guard spins for a key, before it needs another sign of a second thread.
     key_waits_left: AtomicU8,
     state: sync::Mutex<access::SetState<K>>,
+    #[cfg(feature = "metrics")]
+    exporter: parking_lot::Mutex<crate::metrics::Exporter>,
 }
 
 trait Background: timer::Timed + watchdog::Inspect + Send + Sync {}
@@ -97,6 +99,8 @@ impl<K: Key> LockSet<K> {
                 first_token,
                 defers_key_drops,
             ))),
+            #[cfg(feature = "metrics")]
+            exporter: Default::default(),
         });
         Self { shared }
     }
@@ -172,8 +176,8 @@ impl<K> LockSet<K> {
         self
     }
 
-    /// Sets how long a key may have waiters and no release before that is reported, and logged,
-    /// as a stall. The default is 10 seconds. A stall frees nothing.
+    /// Sets how long a key with waiters, a Lock or a checkpoint may go without moving before that is
+    /// reported and logged. The default is 10 seconds. A stall frees nothing.
     ///
     /// # Panics
     ///

@@ -1,16 +1,20 @@
-//! One thread that logs full buffers and stalls, since nothing polls a pipeline that has hung.
+//! One thread that logs what reports find, since nothing polls a pipeline that has hung.
 //!
-//! It starts when a record first has to wait, holds its sets weakly, and ends when they are gone.
+//! It starts when a Lock first opens or a guard first waits, holds its sets weakly, and ends when they
+//! are gone. Its visits also give a set the readings of the clock, and of each lag, that it would
+//! lack while nothing moves.
 
+use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::{Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use super::{Background, Shared};
-use crate::metrics::{Report, Verdict};
+use crate::metrics::Report;
 
 const CHECK_EVERY: Duration = Duration::from_millis(250);
-/// Looking for a stall scans the set, so it is done this many times in each stall limit.
-const SCANS_PER_STALL_LIMIT: u32 = 4;
+/// A report scans the set, so one is made only this many times in each window and stall limit.
+const REPORTS_PER_WINDOW: u32 = 4;
 /// Each kind of warning is logged at most this often for a set.
 const QUIET_FOR: Duration = Duration::from_secs(60);
 
@@ -18,19 +22,28 @@ const QUIET_FOR: Duration = Duration::from_secs(60);
 static NEW_SETS: Mutex<Option<Vec<Weak<dyn Background>>>> = Mutex::new(None);
 
 pub(super) struct Summary {
-    times_full: u64,
-    is_full: bool,
-    is_waiting: bool,
-    stall_after: Duration,
+    overflows: u64,
+    is_in_use: bool,
+    report_every: Duration,
+}
+
+/// Stands for a key, since that may be personal data.
+#[derive(Clone)]
+pub(super) struct Anonymous;
+
+impl fmt::Debug for Anonymous {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a key")
+    }
 }
 
 /// What the watchdog needs of a set.
 pub(super) trait Inspect {
     fn summary(&self) -> Summary;
 
-    /// A report with no keys in it, since they may be personal data.
-    fn anonymous_report(&self) -> Report<()>;
+    fn anonymous_report(&self) -> Report<Anonymous>;
 
+    /// The name of the Lock that has refused the most records for want of room.
     fn fullest_lock(&self) -> String;
 
     fn name(&self) -> &str;
@@ -40,22 +53,22 @@ impl<K> Inspect for Shared<K> {
     fn summary(&self) -> Summary {
         let mut table = self.table_in_background();
         let (counters, history) = (*table.counters(), &table.state().history);
+        let shortest = Duration::from_nanos(history.window.min(history.stall_after));
         Summary {
-            times_full: history.statuses().stops + counters.overflows,
-            is_full: history.statuses().stopped > 0,
-            is_waiting: counters.waiting.now > 0,
-            stall_after: Duration::from_nanos(history.stall_after),
+            overflows: counters.overflows,
+            is_in_use: history.open_locks() > 0 || counters.held.now > 0,
+            report_every: shortest / REPORTS_PER_WINDOW,
         }
     }
 
-    fn anonymous_report(&self) -> Report<()> {
-        self.table_in_background().report(&self.name, |_| ())
+    fn anonymous_report(&self) -> Report<Anonymous> {
+        self.table_in_background().report(&self.name, |_| Anonymous)
     }
 
     fn fullest_lock(&self) -> String {
-        let mut table = self.table_in_background();
-        let state = table.state();
-        state.history.fullest_lock(&state.table)
+        let table = self.table_in_background();
+        let fullest = table.meters().iter().max_by_key(|(_, counters)| counters.overflows);
+        fullest.map(|(name, _)| name.to_string()).unwrap_or_default()
     }
 
     fn name(&self) -> &str {
@@ -95,57 +108,54 @@ fn run() {
 
 struct WatchedSet {
     set: Weak<dyn Background>,
-    times_full: u64,
-    scanned_at: Option<Instant>,
-    warned_full_at: Option<Instant>,
-    warned_stall_at: Option<Instant>,
+    overflows: u64,
+    reported_at: Option<Instant>,
+    warned_at: BTreeMap<&'static str, Instant>,
 }
 
 impl WatchedSet {
     fn new(set: Weak<dyn Background>) -> Self {
-        Self { set, times_full: 0, scanned_at: None, warned_full_at: None, warned_stall_at: None }
+        Self { set, overflows: 0, reported_at: None, warned_at: BTreeMap::new() }
     }
 
     /// Logs what is wrong with the set, and says whether it is still there.
     fn check(&mut self) -> bool {
         let Some(set) = self.set.upgrade() else { return false };
-        let summary = set.summary();
-        let has_passed =
-            |since: Option<Instant>, time| since.is_none_or(|since| since.elapsed() >= time);
-
-        let was_full =
-            std::mem::replace(&mut self.times_full, summary.times_full) != summary.times_full;
-        if (summary.is_full || was_full) && has_passed(self.warned_full_at, QUIET_FOR) {
-            self.warned_full_at = Some(Instant::now());
+        let Summary { overflows, is_in_use, report_every } = set.summary();
+        if std::mem::replace(&mut self.overflows, overflows) != overflows && self.may_warn("full") {
             tracing::warn!(
                 target: "lockset",
                 set = set.name(),
                 lock = set.fullest_lock(),
-                "a Lock is full, and its input has to wait or be refused; `report()` on the set says why",
+                "a Lock is full, and has refused records; `report()` on the set says why",
             );
         }
-
-        if (summary.is_waiting || summary.is_full)
-            && has_passed(self.warned_stall_at, QUIET_FOR)
-            && has_passed(self.scanned_at, summary.stall_after / SCANS_PER_STALL_LIMIT)
-        {
-            self.scanned_at = Some(Instant::now());
-            let report = set.anonymous_report();
-            for verdict in report.locks.iter().map(|lock| &lock.verdict) {
-                let Verdict::Stalled { holder, stalled_for } = verdict else { continue };
-                self.warned_stall_at = Some(Instant::now());
+        if !is_in_use || self.reported_at.is_some_and(|at| at.elapsed() < report_every) {
+            return true;
+        }
+        self.reported_at = Some(Instant::now());
+        let report = set.anonymous_report();
+        for finding in report.findings.iter().filter(|finding| !finding.is_routine) {
+            if self.may_warn(finding.verdict.kind()) {
                 tracing::warn!(
                     target: "lockset",
                     set = set.name(),
-                    lock = holder.lock,
-                    waiting = holder.waiting,
+                    lock = finding.lock,
+                    finding = finding.verdict.kind(),
+                    waiting = report.metrics.waiting,
                     unmatched_unlocks = report.metrics.unmatched,
-                    "a key has had no release for {stalled_for:.1?}: its record is {}; {}",
-                    holder.place,
-                    verdict.advice().unwrap_or_default(),
+                    "{finding}; {}",
+                    finding.verdict.advice().unwrap_or_default(),
                 );
             }
         }
         true
+    }
+
+    fn may_warn(&mut self, kind: &'static str) -> bool {
+        self.warned_at.retain(|_, at| at.elapsed() < QUIET_FOR);
+        let is_due = !self.warned_at.contains_key(kind);
+        self.warned_at.entry(kind).or_insert_with(Instant::now);
+        is_due
     }
 }

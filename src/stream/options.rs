@@ -142,6 +142,37 @@ impl<B: Buffer, M: Mode> Lock<B, M> {
         self.with(|intake| intake.connection.name = name.into())
     }
 
+    /// Tells reports how many records the source has that the Lock has not read, so that they can
+    /// say whether it is [falling behind](crate::Lag). `unread` may answer `None` when it does not know.
+    ///
+    /// It is called for each report, on that report's thread, and by the watchdog's thread a few
+    /// times in each window. So it should not block. A Kafka consumer gives its own lag.
+    ///
+    /// ```
+    /// use futures::{StreamExt, stream};
+    /// use lockset::{LockSet, LockStreamExt};
+    ///
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() {
+    /// let accounts = LockSet::<u64>::new("accounts");
+    /// let (sender, mut receiver) = tokio::sync::mpsc::channel(100);
+    /// let channel = sender.downgrade();
+    /// let mut posted = stream::poll_fn(|cx| receiver.poll_recv(cx))
+    ///     .lock_by(&accounts, |account| *account)
+    ///     .lag(move || channel.upgrade().map(|it| (it.max_capacity() - it.capacity()) as u64))
+    ///     .process(1, |account| async move { account });
+    /// for account in [7, 8, 9] {
+    ///     sender.send(account).await.unwrap();
+    /// }
+    /// posted.next().await;
+    /// assert!(accounts.report().lag.is_some_and(|lag| lag.records > 0));
+    /// # }
+    /// ```
+    #[track_caller]
+    pub fn lag(self, unread: impl Fn() -> Option<u64> + Send + Sync + 'static) -> Self {
+        self.with(|intake| intake.connection.source().lag = Some(Box::new(unread)))
+    }
+
     /// Labels the Lock's holds, for [`holders`](crate::LockSet::holders) and reports.
     #[track_caller]
     pub fn owner(self, label: impl AsRef<str>) -> Self {
@@ -154,7 +185,7 @@ impl<B: Buffer, M: Mode> Lock<B, M> {
     #[track_caller]
     pub fn max_waiting(self, limit: usize) -> Self {
         let limit = nonzero("max_waiting", limit);
-        self.with(|intake| intake.connection.status.max_waiting = limit)
+        self.with(|intake| intake.connection.max_waiting = limit)
     }
 
     /// Stops reading the input while this many of the Lock's records hold keys, as happens when

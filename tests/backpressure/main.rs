@@ -1,8 +1,10 @@
 //! Reports: their measurements, their verdicts and the ways to get them.
 
 mod delivery;
+mod findings;
 mod measurements;
-mod scoring;
+mod outages;
+#[cfg(feature = "test-extras")]
+mod prometheus;
 mod support;
 mod verdicts;
-mod workload;

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use futures::{Stream, StreamExt, stream};
-use lockset::{Place, Report, Verdict};
-use tokio::time::{sleep, timeout};
+use lockset::{LockSet, LockStreamExt, Place, Report, Verdict};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 pub const fn ms(count: u64) -> Duration {
     Duration::from_millis(count)
@@ -18,6 +18,15 @@ pub const fn secs(count: u64) -> Duration {
 pub fn every(gap: Duration) -> impl Stream<Item = u64> {
     stream::iter(0..).then(move |number| async move {
         sleep(gap).await;
+        number
+    })
+}
+
+/// 0, 1, 2 and so on, which arrive `gap` apart and pile up if they are not read.
+pub fn arriving(gap: Duration) -> impl Stream<Item = u64> + Send {
+    let start = Instant::now();
+    stream::iter(0..).then(move |number| async move {
+        sleep_until(start + gap * (number as u32 + 1)).await;
         number
     })
 }
@@ -39,4 +48,23 @@ pub fn stall(report: &Report<u64>) -> (u64, Place, Duration) {
         Verdict::Stalled { holder, stalled_for } => (holder.key, holder.place, *stalled_for),
         _ => panic!("no stall in:\n{report}"),
     }
+}
+
+/// The verdict must be of this `kind`, and the printed report must have each of the `phrases`.
+#[track_caller]
+pub fn assert_says(report: &Report<u64>, kind: &str, phrases: &[&str]) {
+    let text = report.to_string();
+    assert_eq!(report.verdict.kind(), kind, "{text}");
+    for phrase in phrases {
+        assert!(text.contains(phrase), "no {phrase:?} in:\n{text}");
+    }
+}
+
+/// A set on which 20 records a second have asked for one key, and 10 have had it, for 20 seconds.
+pub async fn hot_set() -> (LockSet<&'static str>, impl Stream) {
+    let set = LockSet::new("accounts");
+    let lock = every(ms(50)).lock_by(&set, |_| "alice").named("credits").max_waiting(500);
+    let mut pipeline = lock.process(8, |_| sleep(ms(100)));
+    run_for(ms(20_010), &mut pipeline).await;
+    (set, pipeline)
 }

@@ -6,7 +6,7 @@ use futures::{StreamExt, stream};
 use lockset::{LockSet, LockStreamExt, Locked, Place, Verdict};
 use tokio::time::{sleep, timeout};
 
-use crate::support::{assert_near, every, ms, run_for, secs, stall};
+use crate::support::{assert_near, assert_says, every, ms, run_for, secs, stall};
 
 #[tokio::test(start_paused = true)]
 async fn a_record_gathered_before_the_unlock_is_stalled_downstream() {
@@ -85,7 +85,8 @@ async fn a_lone_waiter_is_no_hot_key_when_max_held_stops_the_input() {
     let keys = stream::iter([0, 0, 1, 2, 3]);
     let mut requests = keys.lock_by(&set, |key| *key).max_held(3).map(Locked::detach);
     run_for(secs(1), &mut requests).await;
-    assert_eq!((set.metrics().waiting, set.report().verdict), (1, Verdict::Overloaded));
+    assert_eq!((set.metrics().waiting, set.report().findings.len()), (1, 1));
+    assert_says(&set.report(), "input_blocked", &["at `max_held`"]);
 }
 
 #[tokio::test(start_paused = true)]

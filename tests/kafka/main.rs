@@ -5,6 +5,7 @@
 mod commits;
 mod flow;
 mod rebalances;
+mod reports;
 mod scheduling;
 mod settings;
 mod support;

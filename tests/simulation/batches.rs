@@ -13,6 +13,7 @@ use lockset::arrow::{BatchLockSet, BatchStreamExt, LockedBatch};
 use crate::actors::{Actor, Item};
 use crate::holds::Grip;
 use crate::locks::{failed, finish, try_process, with_options};
+use crate::outages::WINDOW;
 use crate::plan::{Feed, Operator};
 use crate::request::{Id, KEYS, Record, Work};
 use crate::set::Set;
@@ -49,6 +50,7 @@ impl Work for RecordBatch {
 pub fn new_set() -> Set {
     let schema = RecordBatch::try_from_iter([("key", column([]))]).unwrap().schema();
     let set = BatchLockSet::try_new("simulated", schema).unwrap();
+    let set = set.with_window(WINDOW).with_stall_after(WINDOW);
     let keys = (0..KEYS).map(|key| set.key(&[column([key.into()])]).unwrap()).collect();
     Set::Arrow(set, keys)
 }

@@ -14,6 +14,7 @@ mod faults;
 mod holds;
 mod locks;
 mod model;
+mod outages;
 mod partitions;
 mod plan;
 mod polling;
@@ -47,6 +48,7 @@ const MUST_HAPPEN: &[&str] = &[
     "readers together",
     "panic",
     "input error",
+    "outage reported",
     "operator dropped",
     "wait given up",
     "late unlock",

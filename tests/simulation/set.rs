@@ -6,6 +6,7 @@ use lockset::{Forced, LockSet, Metrics, Place};
 
 #[cfg(feature = "arrow")]
 use crate::batches;
+use crate::outages::WINDOW;
 use crate::request::KEYS;
 
 pub enum Set {
@@ -32,13 +33,19 @@ fn without_keys<K>(holders: Vec<lockset::Holder<K>>) -> Vec<Holder> {
     holders.into_iter().map(without_key).collect()
 }
 
+fn text_if_stable<K: std::fmt::Debug>(report: lockset::Report<K>) -> Option<String> {
+    report.verdict.is_stable().then(|| format!("{report}\n{:#?}", report.oldest))
+}
+
 impl Set {
     /// Without the feature, every set is typed.
     pub fn new(is_arrow: bool) -> Self {
         match is_arrow {
             #[cfg(feature = "arrow")]
             true => batches::new_set(),
-            _ => Self::Typed(LockSet::new("simulated")),
+            _ => {
+                Self::Typed(LockSet::new("simulated").with_window(WINDOW).with_stall_after(WINDOW))
+            }
         }
     }
 
@@ -59,6 +66,15 @@ impl Set {
     }
 
     /// For so few keys, asking after each is far quicker than a scan of the set.
+    /// The report as text, if its verdict is stable.
+    pub fn stable_report(&self) -> Option<String> {
+        match self {
+            Self::Typed(set) => text_if_stable(set.report()),
+            #[cfg(feature = "arrow")]
+            Self::Arrow(set, _) => text_if_stable(set.report()),
+        }
+    }
+
     pub fn holders(&self) -> Vec<Holder> {
         (0..KEYS).flat_map(|key| self.holders_of(key)).collect()
     }

@@ -11,6 +11,7 @@ use crate::actors::{Actor, Returned};
 use crate::faults::Faults;
 use crate::holds::Hold;
 use crate::model::{Model, Shared, Summary};
+use crate::outages::Progress;
 use crate::plan::Plan;
 use crate::request::State;
 use crate::section::Ending;
@@ -32,6 +33,7 @@ pub struct Simulation {
     pub returned: Vec<(usize, Returned)>,
     /// A Lock that has the set to itself is held up by its workers, and less by others' keys.
     is_alone: bool,
+    pub progress: Progress,
     next_actor: usize,
 }
 
@@ -47,6 +49,7 @@ impl Simulation {
             actors: BTreeMap::new(),
             holds: Vec::new(),
             returned: Vec::new(),
+            progress: Progress::new(),
             next_actor: 0,
         }
     }
@@ -138,6 +141,8 @@ impl Simulation {
 
     async fn advance(&mut self) {
         let_timers_run().await;
+        // This dates the last events, as the watchdog would on a real clock.
+        self.set.stable_report();
         tokio::time::advance(Duration::from_millis(self.random.u64(1..15))).await;
         let_timers_run().await;
         // Any use of the set ends what is due, so it must find that the timer has left it nothing.
@@ -173,13 +178,14 @@ impl Simulation {
         actor.account.source.borrow_mut().unfinished.retain(|id, _| !ids.contains(id));
     }
 
-    fn check(&self) {
+    fn check(&mut self) {
         for hold in &self.holds {
             if let Some(is_lost) = hold.grip.is_lost() {
                 self.check_answer(&hold.ids, Some(hold.leased_by), is_lost);
             }
         }
         self.check_counters();
+        self.check_verdict();
         for Actor { account, checkpoint, .. } in self.actors.values().filter(|it| !it.is_guard()) {
             account.check_offsets();
             if let Some(checkpoint) = checkpoint {

@@ -2,12 +2,13 @@
 
 use std::borrow::Cow;
 use std::panic::Location;
+use std::sync::Arc;
 use std::task::Waker;
 
-use crate::metrics::{Bytes, LockStatus, Stop};
+use crate::metrics::{Blockage, Gauge, LockProfile, LockStatus, Source};
 use crate::set::{EVENTS, Listener, LockSet, Operator, TableAccess};
 use crate::stream::buffer::DEFAULT_MAX_BYTES;
-use crate::table::{ClientId, MeterId, Terms};
+use crate::table::{ClientId, Terms};
 
 const DEFAULT_MAX_WAITING: usize = 1 << 16;
 const DEFAULT_MAX_HELD: usize = 1 << 20;
@@ -25,8 +26,12 @@ pub(crate) struct Connection<K> {
     pub(crate) set: LockSet<K>,
     pub(in crate::stream) name: Cow<'static, str>,
     pub(in crate::stream) terms: Terms,
-    /// Its limits, and what reports have been told of it.
+    pub(in crate::stream) max_waiting: usize,
     pub(crate) status: LockStatus,
+    /// Whether its status has changed since reports were last told.
+    pub(in crate::stream) has_news: bool,
+    pub(in crate::stream) gauge: Arc<Gauge>,
+    source: Option<Arc<Source>>,
     pub(in crate::stream) refuses_when_full: bool,
     pub(in crate::stream) listener: Listener,
     pub(super) phase: Phase,
@@ -45,12 +50,11 @@ impl<K> Connection<K> {
             set: set.clone(),
             name: Location::caller().to_string().into(),
             terms: Terms { max_held: DEFAULT_MAX_HELD, ..Terms::DEFAULT },
-            status: LockStatus {
-                meter: MeterId::GUARDS,
-                max_waiting: (DEFAULT_MAX_BYTES / record_size.max(1)).clamp(1, DEFAULT_MAX_WAITING),
-                bytes: Bytes::default(),
-                stop: None,
-            },
+            max_waiting: (DEFAULT_MAX_BYTES / record_size.max(1)).clamp(1, DEFAULT_MAX_WAITING),
+            status: LockStatus::default(),
+            has_news: true,
+            gauge: Arc::default(),
+            source: None,
             refuses_when_full: false,
             listener: Listener::default(),
             phase: Phase::Unopened,
@@ -65,12 +69,22 @@ impl<K> Connection<K> {
         self.listener.signal.clone().into()
     }
 
-    pub(super) fn open(&mut self, runs_sections: bool) -> ClientId {
+    /// What reports ask of the Lock's source, for an option to fill in.
+    pub(crate) fn source(&mut self) -> &mut Source {
+        Arc::get_mut(self.source.get_or_insert_default())
+            .expect("it is shared only once it is open")
+    }
+
+    /// `workers` is `None` for the pair.
+    pub(super) fn open(&mut self, workers: Option<usize>) -> ClientId {
         let mut table = self.set.table();
         table.read_clock();
-        self.status.meter = table.meter_named(self.name.clone());
-        let client = table.open(self.status.meter, self.terms.clone());
-        table.set_status(client, Some(self.status));
+        let meter = table.meter_named(self.name.clone());
+        let client = table.open(meter, self.terms.clone());
+        let source = self.source.as_ref().map(Arc::downgrade).unwrap_or_default();
+        let (max_waiting, gauge) = (self.max_waiting, self.gauge.clone());
+        table.add_lock(client, LockProfile { meter, max_waiting, workers, gauge, source });
+        let runs_sections = workers.is_some();
         let signal = self.listener.signal.clone();
         table.state().operators.insert(client, Operator { signal, runs_sections });
         self.phase = Phase::Open;
@@ -80,7 +94,7 @@ impl<K> Connection<K> {
     pub(super) fn close(table: &mut TableAccess<'_, K>, client: ClientId) {
         table.remove_operator(client);
         table.close(client);
-        table.set_status(client, None);
+        table.remove_lock(client);
     }
 
     /// Notes whether the table has events, and returns the other reasons for a wake-up.
@@ -105,33 +119,24 @@ impl<K> Connection<K> {
     /// How many records may wait in all, which is none more once their bytes are at the limit.
     #[inline(always)]
     pub(super) fn room_to_wait(&self) -> usize {
-        if self.status.bytes.is_full() { 0 } else { self.status.max_waiting }
+        if self.status.bytes.is_full() { 0 } else { self.max_waiting }
     }
 
-    /// Tells reports if the Lock has stopped reading or gone on again, or its bytes have changed.
+    /// The limit that keeps the Lock from reading, with `buffered` inside it.
     #[inline(always)]
-    pub(super) fn report(
-        &mut self,
-        client: ClientId,
-        buffered: usize,
-        bytes: usize,
-        is_input_open: bool,
-    ) {
-        let has_changed = std::mem::replace(&mut self.status.bytes.used, bytes) != bytes;
-        let stop = if !is_input_open || self.room_to_read(buffered) > 0 {
+    pub(super) fn limit_reached(&self, buffered: usize) -> Option<Blockage> {
+        if self.room_to_read(buffered) > 0 {
             None
         } else if !self.refuses_when_full && buffered >= self.room_to_wait() {
-            Some(Stop::BufferFull)
+            Some(Blockage::BufferFull)
         } else {
-            Some(Stop::TooManyHeld)
-        };
-        if std::mem::replace(&mut self.status.stop, stop) != stop || has_changed {
-            self.publish(client);
+            Some(Blockage::MaxHeld)
         }
     }
 
     #[inline(never)]
-    fn publish(&self, client: ClientId) {
-        self.set.table().set_status(client, Some(self.status));
+    pub(super) fn publish(&mut self, client: ClientId) {
+        self.has_news = false;
+        self.set.table().set_status(client, self.status);
     }
 }

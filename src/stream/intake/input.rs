@@ -2,12 +2,14 @@
 
 use std::collections::VecDeque;
 use std::pin::{Pin, pin};
-use std::task::{Context, Waker};
+use std::sync::Arc;
+use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 
 use futures::future::BoxFuture;
 use tokio::time::Instant;
 
+use crate::metrics::Gauge;
 use crate::set::{Sleep, sleep};
 
 pub(in crate::stream) enum Drain {
@@ -22,6 +24,9 @@ pub(in crate::stream) struct InputState<E> {
     pub errors: VecDeque<E>,
     pub was_last_an_error: bool,
     pub has_ended: bool,
+    /// Whether the last round polled it and it had nothing more.
+    pub is_dry: bool,
+    pub waker: InputWaker,
     /// Whether it has ended, or a drain has begun.
     pub is_closed: bool,
     /// Set by an operator whose outputs are not being taken. Nothing is read meanwhile.
@@ -36,6 +41,8 @@ impl<E> InputState<E> {
         Self {
             errors: VecDeque::new(),
             has_ended: false,
+            is_dry: false,
+            waker: InputWaker::default(),
             was_last_an_error: false,
             is_closed: false,
             is_held_up: false,
@@ -66,5 +73,41 @@ impl<E> InputState<E> {
             Drain::Finishing(deadline) => Pin::new(deadline).poll(cx).is_ready(),
         };
         self.drain.take_if(|_| is_over).is_some()
+    }
+}
+
+/// The waker that the input is polled with. It wakes the Lock's task, and notes the time, by which a
+/// report can tell that the task has not polled the Lock since.
+#[derive(Default)]
+pub(in crate::stream) struct InputWaker(Option<(Waker, Waker)>);
+
+impl InputWaker {
+    #[inline(always)]
+    pub fn for_task(&mut self, task: &Waker, gauge: &Arc<Gauge>) -> &Waker {
+        self.0.take_if(|(known, _)| !known.will_wake(task));
+        &self.0.get_or_insert_with(|| Relay::pair(task, gauge)).1
+    }
+}
+
+struct Relay {
+    task: Waker,
+    gauge: Arc<Gauge>,
+}
+
+impl Relay {
+    #[cold]
+    fn pair(task: &Waker, gauge: &Arc<Gauge>) -> (Waker, Waker) {
+        (task.clone(), Arc::new(Self { task: task.clone(), gauge: gauge.clone() }).into())
+    }
+}
+
+impl Wake for Relay {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        self.gauge.note_input_ready();
+        self.task.wake_by_ref();
     }
 }

@@ -11,6 +11,7 @@ mod input;
 mod read;
 mod requests;
 mod stages;
+mod status;
 mod take;
 
 use std::collections::VecDeque;
@@ -30,7 +31,7 @@ pub(super) use take::Belongings;
 
 use super::buffer::{Buffer, Returned, Slot};
 use super::error::Error;
-use super::progress::{Partition, Tracker};
+use super::progress::{Checkpoint, Partition, Tracker};
 use super::scheduler::second_grant::{Granter, SecondGrants};
 use crate::set::LockSet;
 use crate::table::{Reason, State};
@@ -77,6 +78,12 @@ impl<B: Buffer> Intake<B> {
     #[track_caller]
     pub(crate) fn track(&mut self) -> &mut Tracker {
         self.configure().exchange.tracker.get_or_insert_default()
+    }
+
+    #[track_caller]
+    pub(crate) fn set_checkpoint(&mut self, checkpoint: &Checkpoint) {
+        let checkpoint = self.track().checkpoint.insert(checkpoint.attach()).clone();
+        self.connection.source().frontiers = Some(Box::new(move || vec![checkpoint.frontier()]));
     }
 
     #[track_caller]
@@ -143,7 +150,8 @@ impl<B: Buffer> Intake<B> {
         // A section's time in its lane is not its fault, so its lease starts with the attempt.
         connection.terms.lease_starts_at_grant = !runs_sections && !exchange.scheduler.has_groups();
         connection.terms.is_revocable = is_revocable;
-        exchange.client = connection.open(runs_sections);
+        exchange.client =
+            connection.open(runs_sections.then(|| exchange.scheduler.workers.limit()));
     }
 
     /// Whether it can still be polled, after a panic.

@@ -64,6 +64,9 @@ impl<B: Buffer> Intake<B> {
         let Self { buffer, connection, exchange, input, .. } = self;
         let arrivals = &mut exchange.arrivals;
         let mut items = arrivals.records.len();
+        input.is_dry = false;
+        connection.gauge.note_polled();
+        let cx = &mut Context::from_waker(input.waker.for_task(cx.waker(), &connection.gauge));
         while items < wanted {
             let tracker = exchange.tracker.as_deref_mut();
             match buffer.poll_read(cx, &connection.set, arrivals, tracker) {
@@ -80,11 +83,17 @@ impl<B: Buffer> Intake<B> {
                     tracker.iter().flat_map(|it| &it.checkpoint).for_each(|it| it.end_input());
                     break;
                 }
-                Poll::Pending => break,
+                Poll::Pending => {
+                    input.is_dry = true;
+                    break;
+                }
             }
             if (Bytes { used: buffer.bytes(), ..connection.status.bytes }).is_full() {
                 break;
             }
+        }
+        if items > 0 {
+            connection.gauge.note_moved();
         }
         self.budget.spend(if B::IS_BATCHED { arrivals.records.len() / 8 } else { items });
         items

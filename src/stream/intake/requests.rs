@@ -32,7 +32,7 @@ impl<K: Eq> Exchange<K> {
         buffer: &mut B,
         rules: Rules,
     ) -> usize {
-        let (arrived, batch_start) = (self.arrivals.records.len(), self.jobs.slots.len());
+        let batch_start = self.jobs.slots.len();
         // The pair brings one record in each round, which is not worth setting up the loops for.
         let granted = if let [(slot, 1)] = self.arrivals.records[..]
             && let Some(key) = self.arrivals.keys.pop()
@@ -47,9 +47,6 @@ impl<K: Eq> Exchange<K> {
         self.arrivals.records.clear();
         if B::IS_BATCHED && self.jobs.slots.len() > batch_start {
             self.jobs.close(self.scheduler.take_turn(Lane::New));
-        }
-        if granted < arrived || self.second.is_some() {
-            table.start_watchdog();
         }
         granted
     }

@@ -70,8 +70,7 @@ impl<B: Buffer> Intake<B> {
     pub(in crate::stream) fn end_round(&mut self) {
         self.exchange.jobs.clear();
         self.buffer.tidy();
-        let (buffered, bytes) = (self.buffer.records(), self.buffer.bytes());
-        self.connection.report(self.exchange.client, buffered, bytes, self.input.is_open());
+        self.publish_status();
     }
 
     /// The next work to hand back that never started.

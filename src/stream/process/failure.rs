@@ -115,6 +115,9 @@ where
         failure: Failure<S::Error>,
     ) {
         let error = if let Failure::Error(error) = &failure { Some(error) } else { None };
+        let (totals, records) = (self.intake.failures(), job.permit.holds().len() as u64);
+        totals.errors += if error.is_some() { records } else { 0 };
+        totals.repeated += if job.attempts.begun > 1 { records } else { 0 };
         let decide = || self.failures.policy.as_mut()?.back_off(error, &mut job.attempts);
         match catch_unwind(AssertUnwindSafe(decide)) {
             Ok(Some(delay)) => self.back_off(worker, job, delay),
@@ -139,7 +142,10 @@ where
             return self.stop(job, Stop::Lock(Reason::Drained));
         }
         match job.permit.pause(tag, delay) {
-            Ok(()) => _ = self.failures.backing_off.insert(BackingOff { job, until }),
+            Ok(()) => {
+                self.intake.failures().retried += job.permit.holds().len() as u64;
+                self.failures.backing_off.insert(BackingOff { job, until });
+            }
             Err(why) => self.stop(job, why),
         }
     }

@@ -172,7 +172,7 @@ where
     where
         I: Unpartitioned,
     {
-        self.intake().track().follow(checkpoint);
+        self.intake().set_checkpoint(checkpoint);
         self.intake().buffer.position = Some(Box::new(position));
         self
     }

@@ -5,6 +5,7 @@ use std::collections::btree_map::Entry;
 use std::fmt;
 
 use super::Partition;
+use crate::metrics::Frontier;
 
 /// The highest position in a source with nothing unfinished at or before it: the place to resume
 /// after. Give it to one [`process`](crate::Process) with `checkpoint`, and read it from anywhere.
@@ -37,7 +38,7 @@ pub struct Checkpoint(Partition);
 #[derive(Default)]
 pub(super) struct Positions {
     unfinished: BTreeMap<u64, Unfinished>,
-    highest: Option<u64>,
+    pub highest: Option<u64>,
     before_highest: Option<u64>,
     pub is_unique: bool,
     is_attached: bool,
@@ -81,6 +82,10 @@ impl Checkpoint {
         self.clone()
     }
 
+    pub(in crate::stream) fn frontier(&self) -> Frontier {
+        self.0.frontier()
+    }
+
     pub(super) fn begin(&self, position: u64) -> Position {
         self.0.begin(position)
     }
@@ -98,6 +103,10 @@ impl Positions {
             None if self.is_unique || self.input_ended => self.highest,
             None => self.before_highest,
         }
+    }
+
+    pub fn lowest(&self) -> Option<u64> {
+        self.unfinished.keys().next().copied()
     }
 
     /// Whether nothing is left that could yet finish. Positions must not repeat.

@@ -86,11 +86,6 @@ pub struct Tracker {
 }
 
 impl Tracker {
-    #[track_caller]
-    pub(crate) fn follow(&mut self, checkpoint: &Checkpoint) {
-        self.checkpoint = Some(checkpoint.attach());
-    }
-
     /// Begins a position in the Lock's checkpoint, if it has one.
     pub(crate) fn begin(&self, position: u64) -> Option<Position> {
         Some(self.checkpoint.as_ref()?.begin(position))

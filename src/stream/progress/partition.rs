@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::checkpoint::{Position, Positions};
+use crate::metrics::Frontier;
 use crate::set::sync::Mutex;
 
 /// One assignment of a partition. If it comes back it is a new value, so that late work of the old
@@ -41,9 +42,20 @@ impl Partition {
         self.positions().finished()
     }
 
+    /// The highest position that has been read.
+    pub fn highest(&self) -> Option<u64> {
+        self.positions().highest
+    }
+
     /// The lowest position that will never finish.
     pub fn abandoned(&self) -> Option<u64> {
         self.positions().abandoned
+    }
+
+    /// Where its checkpoint has got to, for reports.
+    pub(crate) fn frontier(&self) -> Frontier {
+        let positions = self.positions();
+        Frontier { partition: None, unfinished: positions.lowest(), dropped: positions.abandoned }
     }
 
     /// Whether nothing is left that could yet finish.

@@ -213,7 +213,7 @@ impl Scheduler {
             let most = if load.at_store > 0 { 0 } else { MAX_EAGER };
             return load.room.min(most).max(self.workers.free().saturating_sub(load.at_store));
         }
-        if !is_batched && self.is_empty() && !load.has_events && load.buffered == 0 {
+        if !is_batched && !self.has_ready() && !load.has_events && load.buffered == 0 {
             // With nothing else to do, every turn is the input's.
             (self.new_turns, self.is_input_dry) = (self.workers.free(), true);
             return self.new_turns + if self.new_turns > 0 { self.read_ahead } else { 0 };
@@ -280,7 +280,7 @@ impl Scheduler {
     #[inline(always)]
     pub fn next_lane(&self, reserved: usize) -> Option<Lane> {
         let has = |lane| self.len(lane) > 0;
-        if self.is_empty() || self.workers.free() <= reserved {
+        if !self.has_ready() || self.workers.free() <= reserved {
             None
         } else if has(Lane::Retries) && self.retry_room() > 0 {
             Some(Lane::Retries)
@@ -301,13 +301,14 @@ impl Scheduler {
 
     #[inline(always)]
     pub fn can_start_any(&self) -> bool {
-        self.workers.free() > 0 && !self.is_empty()
+        self.workers.free() > 0 && self.has_ready()
     }
 
+    /// Whether any grant is waiting only for a worker.
     #[inline(always)]
-    fn is_empty(&self) -> bool {
-        self.lanes.iter().all(|lane| lane.grants.is_empty())
-            && self.groups().is_none_or(Groups::is_empty)
+    pub fn has_ready(&self) -> bool {
+        self.lanes.iter().any(|lane| !lane.grants.is_empty())
+            || self.groups().is_some_and(|groups| !groups.is_empty())
     }
 
     /// Gives the next worker to a lane.

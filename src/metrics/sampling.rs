@@ -15,12 +15,12 @@ const WIDEST_GAP: u64 = 1021;
 
 /// A leaky bucket.
 #[derive(Default)]
-pub(crate) struct Pace {
+pub(crate) struct Sampling {
     excess: u64,
     leaked_until: Nanos,
 }
 
-impl Pace {
+impl Sampling {
     /// Takes in the traffic since the last call, and says how much may pass before the next.
     pub fn gap(&mut self, traffic: u64, now: Nanos) -> u64 {
         let leaked = (now - self.leaked_until) / CALM_INTERVAL;

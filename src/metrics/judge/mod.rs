@@ -1,0 +1,125 @@
+//! The rules behind the findings. `docs/backpressure.md` states them for users.
+//!
+//! Each file has the rules for one kind of trouble. This one leaves out the findings that are only
+//! the effects of another, and whose advice would therefore be wrong.
+
+mod checkpoints;
+mod failures;
+mod input;
+mod queues;
+mod stalls;
+mod unlocks;
+
+use std::time::Duration;
+
+use ahash::AHashSet;
+pub(super) use unlocks::{Unlocks, unmatched};
+
+use super::reading::Waits;
+use super::scan::Holds;
+use super::source::SourceReading;
+use super::trend::{Point, Trend};
+use super::{Finding, Holder, Lag, LockProfile, LockStatus, Queue};
+use crate::table::Nanos;
+
+/// A handful of records is no evidence, however small the limit.
+const MIN_EVIDENCE: f64 = 8.0;
+
+pub(super) struct SetEvidence {
+    pub window: Nanos,
+    pub stall_after: Nanos,
+    pub trend: Trend,
+    /// The keys that have had waiters and no release for the stall limit, and those waiters.
+    pub blocked_keys: AHashSet<u64>,
+    pub blocked_waiters: u64,
+}
+
+/// What is known of the Locks of one name.
+pub(super) struct Evidence<'a, K> {
+    pub set: &'a SetEvidence,
+    pub is_guards: bool,
+    pub trend: Trend,
+    /// The counters when a record last succeeded, or none was inside.
+    pub last_progress: Point,
+    pub locks: Vec<LockEvidence>,
+    pub holds: Holds,
+    /// Each with the id of its key.
+    pub deepest: Vec<(u64, Queue<K>)>,
+    pub oldest: Vec<Holder<K>>,
+    /// Among the holds as old as the stall limit, the one that has blocked its key for longest, and
+    /// the oldest of all, each with that time.
+    pub blocker: Option<(Holder<K>, Duration)>,
+    pub slowest: Option<(Holder<K>, Duration)>,
+}
+
+/// What is known of one open Lock.
+pub(super) struct LockEvidence {
+    pub profile: LockProfile,
+    pub status: LockStatus,
+    pub waits: Waits,
+    pub buffered: u64,
+    /// How long it has had something to read, and has not been polled.
+    pub unpolled_for: Nanos,
+    pub source: SourceReading,
+}
+
+impl LockEvidence {
+    /// The share of its limit, in records or in bytes, that its buffer has reached.
+    pub fn fill(&self) -> f64 {
+        let share = |used: f64, limit| match limit {
+            0 | usize::MAX => 0.0,
+            limit => used / limit as f64,
+        };
+        let bytes = self.status.bytes;
+        share(self.buffered as f64, self.profile.max_waiting)
+            .max(share(bytes.used as f64, bytes.limit))
+    }
+
+    pub fn lag(&self) -> Option<Lag> {
+        self.source.lag.as_ref().map(Lag::of)
+    }
+}
+
+impl<K: Clone> Evidence<'_, K> {
+    /// The findings of the name's own report.
+    pub fn findings(&self, name: &str) -> Vec<Finding<K>> {
+        self.judge(name, self.holds.blocked_keys > 0)
+    }
+
+    /// The same, but for a queue behind another name's stall, which the set reports as that stall.
+    pub fn findings_for_the_set(&self, name: &str) -> Vec<Finding<K>> {
+        self.judge(name, true)
+    }
+
+    fn judge(&self, name: &str, leaves_out_stalled_keys: bool) -> Vec<Finding<K>> {
+        let (stall, is_stuck) = (self.stalled(), self.is_stuck() || self.are_most_holds_stuck());
+        let mut capacity = Vec::new();
+        if self.is_pressed() && !(is_stuck && stall.is_some()) {
+            let is_stalled = |key| self.set.blocked_keys.contains(&key);
+            let hot =
+                self.hot_keys().filter(|(key, _)| !(leaves_out_stalled_keys && is_stalled(*key)));
+            capacity.extend(hot.map(|(_, finding)| finding));
+            if capacity.is_empty() && !self.lacks_workers() {
+                capacity.extend(self.overloaded());
+            }
+        }
+        if !is_stuck {
+            capacity.extend(self.saturated());
+        }
+        let is_routine = self.is_routine();
+        capacity.iter_mut().for_each(|finding| finding.is_routine = is_routine);
+
+        let faults = [self.failing(), stall, self.input_blocked(), self.checkpoint_stuck()];
+        let findings = faults.into_iter().flatten().chain(capacity);
+        findings.map(|finding| Finding { lock: Some(name.to_owned()), ..finding }).collect()
+    }
+
+    /// Whether records have been inside for the stall limit, and none has succeeded. A guard may be
+    /// kept for as long as its owner likes.
+    fn is_stuck(&self) -> bool {
+        let now = self.trend.now();
+        !self.is_guards
+            && now.held + now.waiting > 0
+            && now.at - self.last_progress.at >= self.set.stall_after
+    }
+}
