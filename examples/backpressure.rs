@@ -45,9 +45,9 @@ const PHASES: [Phase; 9] = [
     Phase { name: "healthy", ..HEALTHY },
     Phase { name: "too many", seconds: 25, per_second: 310, ..HEALTHY },
     Phase { seconds: 25, ..HEALTHY },
-    Phase { name: "busy account", seconds: 30, hot_share: 0.3, ..HEALTHY },
-    Phase { seconds: 25, ..HEALTHY },
-    Phase { name: "hung database", seconds: 30, database: Database::Hung, ..HEALTHY },
+    Phase { name: "busy account", seconds: 30, hot_share: 0.4, ..HEALTHY },
+    Phase { seconds: 35, ..HEALTHY },
+    Phase { name: "hung database", seconds: 32, database: Database::Hung, ..HEALTHY },
     Phase { seconds: 35, ..HEALTHY },
     Phase { name: "retry storm", seconds: 25, database: Database::Failing, ..HEALTHY },
     Phase { seconds: 30, ..HEALTHY },
@@ -103,7 +103,7 @@ async fn main() -> std::io::Result<()> {
     let posted = requests
         .lock_by(&accounts, |account| *account)
         .named("requests")
-        .max_waiting(1_000)
+        .max_waiting(800)
         .lag(unread)
         .try_process(WORKERS, move |_account, _attempt| query(start))
         .retry(ConstantBuilder::new().without_max_times(), |_| true)

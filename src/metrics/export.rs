@@ -51,7 +51,7 @@ const LOCK_GAUGES: [(Series<Option<f64>>, f64); 12] = [
     (("lockset_deepest_queue", "The records that wait for the most wanted key.", |it| Some(it.deepest.first()?.waiting as f64)), 0.0),
     (("lockset_oldest_hold_seconds", "The age of the oldest hold.", |it| Some(it.oldest.first()?.age.as_secs_f64())), 0.0),
     (("lockset_time_until_full_seconds", "When the buffer will be full, if it is growing.", |it| Some(it.time_until_full?.as_secs_f64())), f64::INFINITY),
-    (("lockset_lag", "Records in the source or the buffer that have not started.", |it| Some(it.lag?.records as f64)), f64::NAN),
+    (("lockset_lag", "Records in the source, in the buffer or backing off.", |it| Some(it.lag?.records as f64)), f64::NAN),
     (("lockset_lag_growing", "1 if the lag is growing by more than chance would explain.", |it| Some(it.lag?.is_growing.into())), 0.0),
     (("lockset_time_to_catch_up_seconds", "When the lag will be gone, if it is shrinking.", |it| Some(it.lag?.time_to_catch_up?.as_secs_f64())), f64::NAN),
 ];

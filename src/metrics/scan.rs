@@ -51,12 +51,14 @@ pub(super) struct Scan<D> {
     pub names: Vec<Found<D>>,
     /// The grants of each client that are still in its buffer.
     pub unstarted: AHashMap<ClientId, usize>,
+    pub backing_off: AHashMap<ClientId, usize>,
     pub blocked_keys: AHashSet<u64>,
 }
 
 impl<D> Scan<D> {
     pub fn new() -> Self {
-        Self { names: Vec::new(), unstarted: AHashMap::new(), blocked_keys: AHashSet::new() }
+        let (names, unstarted, backing_off, blocked_keys) = Default::default();
+        Self { names, unstarted, backing_off, blocked_keys }
     }
 
     pub fn cover_names(&mut self, count: usize) {
@@ -99,8 +101,10 @@ impl<D> Scan<D> {
         if hold.is_lead {
             let count = if is_started { &mut holds.started } else { &mut holds.unstarted };
             (count.all, count.old) = (count.all + 1, count.old + u64::from(is_old));
-            holds.backing_off += u64::from(hold.state == State::Paused);
-            if !is_started {
+            if hold.state == State::Paused {
+                holds.backing_off += 1;
+                *self.backing_off.entry(hold.client).or_default() += 1;
+            } else if !is_started {
                 *self.unstarted.entry(hold.client).or_default() += 1;
             }
         }

@@ -15,7 +15,7 @@ use crate::table::Nanos;
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct Lag {
-    /// The records that have not started: those in the source, and those in the Lock's buffer.
+    /// The records that are still to run: those in the source, in the Lock's buffer or backing off.
     pub records: u64,
     /// How many more that is each second. It is negative while the Lock is catching up.
     pub growth_rate: f64,
@@ -86,7 +86,7 @@ pub(super) struct SourceReading {
 }
 
 impl Source {
-    /// `now` has the Lock's counters, with what is in its buffer as waiting.
+    /// `now` has the Lock's counters, with its backlog as waiting.
     pub(super) fn read(&self, now: Point, window: Nanos) -> SourceReading {
         let unread = self.lag.as_ref().and_then(|lag| lag());
         let frontiers = self.frontiers.as_ref().map(|frontiers| frontiers()).unwrap_or_default();

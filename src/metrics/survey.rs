@@ -151,6 +151,7 @@ impl<D: Clone> Survey<D> {
                 status: lock.status,
                 waits: lock.waits,
                 buffered: (table.held_and_waiting(client).1 + unstarted) as u64,
+                backing_off: self.scan.backing_off.remove(&client).unwrap_or(0) as u64,
                 unpolled_for,
                 source: SourceReading::default(),
             });
@@ -214,7 +215,7 @@ fn gather<'a, D>(
     for lock in &mut locks {
         if let Some(source) = lock.profile.source.upgrade() {
             lock.source =
-                source.read(Point { waiting: lock.buffered, ..name.trend.now() }, set.window);
+                source.read(Point { waiting: lock.backlog(), ..name.trend.now() }, set.window);
         }
     }
     Evidence {

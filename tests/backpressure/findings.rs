@@ -191,6 +191,23 @@ async fn failing_has_its_share_and_totals_and_ends_a_window_after_the_failures()
 }
 
 #[tokio::test(start_paused = true)]
+async fn working_off_a_retry_storm_is_saturation_and_not_a_stall() {
+    let (set, start) = (LockSet::<u64>::new("set"), Instant::now());
+    let mut pipeline = arriving(ms(10))
+        .lock_by(&set, |n| *n)
+        .lag(|| Some(0))
+        .try_process(8, |_, _| async move {
+            sleep(ms(50)).await;
+            if start.elapsed() < secs(60) { Err("503") } else { Ok(()) }
+        })
+        .retry(lockset::backon::ConstantBuilder::new().without_max_times(), |_| true);
+    assert_eq!(watch(50, &set, &mut pipeline).await.verdict.kind(), "failing");
+    let report = watch(25, &set, &mut pipeline).await;
+    assert_eq!(kinds(&report), ["saturated"]);
+    assert!(report.lag.unwrap().time_to_catch_up.is_some(), "{report}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_queue_behind_a_forgotten_guard_is_one_stall_for_the_set() {
     let set = LockSet::<u64>::new("set");
     let _forgotten = set.lock(7).await;

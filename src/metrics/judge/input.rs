@@ -92,7 +92,7 @@ impl<K: Clone> Evidence<'_, K> {
     fn is_source_slow(&self, lock: &LockEvidence) -> bool {
         let (Some(trend), Some(lag)) = (&lock.source.lag, lock.lag()) else { return false };
         lag.is_growing
-            && lag.records > 2 * lock.buffered
+            && lag.records > 2 * lock.backlog()
             && trend.grows_in_each_of(WINDOWS_OF_A_SLOW_SOURCE)
     }
 

@@ -58,6 +58,7 @@ pub(super) struct LockEvidence {
     pub status: LockStatus,
     pub waits: Waits,
     pub buffered: u64,
+    pub backing_off: u64,
     /// How long it has had something to read, and has not been polled.
     pub unpolled_for: Nanos,
     pub source: SourceReading,
@@ -73,6 +74,11 @@ impl LockEvidence {
         let bytes = self.status.bytes;
         share(self.buffered as f64, self.profile.max_waiting)
             .max(share(bytes.used as f64, bytes.limit))
+    }
+
+    /// The records inside it that have an attempt still to come.
+    pub fn backlog(&self) -> u64 {
+        self.buffered + self.backing_off
     }
 
     pub fn lag(&self) -> Option<Lag> {

@@ -49,11 +49,12 @@ impl<K: Clone> Evidence<'_, K> {
     }
 
     /// Whether old holds have most of the workers, or of `max_held`, that the input is waiting for.
-    /// If grants wait that long for a worker, a hold's age says nothing of its section.
+    /// A hold's age says nothing of its section if grants wait that long for a worker, or most are retried.
     pub(super) fn are_most_holds_stuck(&self) -> bool {
         let (started, unstarted) = (self.holds.started, self.holds.unstarted);
         let is_behind = self.locks.iter().any(|lock| lock.waits.behind_for() >= self.set.window);
-        let running = started.old.saturating_sub(self.holds.backing_off);
-        is_behind && unstarted.old == 0 && 2 * running > started.all - self.holds.backing_off
+        let backing_off = self.holds.backing_off;
+        let old_and_running = started.old.saturating_sub(backing_off);
+        is_behind && unstarted.old == 0 && 2 * old_and_running > started.all
     }
 }
