@@ -106,7 +106,8 @@ fn what_a_job_leaves_behind_is_ended() {
     let shell = Shell::on_sqlite();
     shell.write("in.csv", "k\na\n");
     let job = "trap '' TERM; sleep 60 >/dev/null 2>&1 & echo $! >pids";
-    shell.start_script("run in.csv -k k --kill-after 50ms", job).end().with(0);
+    let run = shell.start_script("run in.csv -k k --kill-after 50ms", job);
+    run.end().with(0).saying("line 2 succeeded; what it left running was ended");
     assert_eq!(shell.survivors(), "");
 }
 

@@ -5,7 +5,6 @@ use std::io;
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
-use rustix::process::{Pid, test_kill_process_group};
 use tokio::io::AsyncWriteExt;
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::time::timeout;
@@ -115,7 +114,6 @@ async fn attend(
     printer: &Printer,
     may_linger: bool,
 ) -> Result<(), Failure> {
-    let id = group.leader.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
     let (mut out, mut err) = (Captured::new(stdout), Captured::new(stderr));
     let mut has_succeeded = false;
     let work = within(options.timeout, async {
@@ -129,11 +127,13 @@ async fn attend(
         // A process of its group that has its standard output is still part of the job. Standard
         // error says nothing of that, since services keep it for their logs.
         loop {
+            // Asked first, so that all that the group wrote is then read.
+            let has_group_ended = group.empties_within(Duration::ZERO).await;
             let rest = timeout(LAST_WORDS, async { tokio::try_join!(out.fill(), err.fill()) });
             rest.await.map_or(Ok(()), |read| read.map(drop)).map_err(Failure::Io)?;
             if !has_succeeded {
                 return Err(Failure::Exited(status));
-            } else if out.is_closed || id.is_none_or(|id| test_kill_process_group(id).is_err()) {
+            } else if out.is_closed || has_group_ended {
                 return Ok(());
             }
         }
@@ -145,7 +145,12 @@ async fn attend(
         std::future::pending().await
     };
     let outcome = tokio::select! { biased; never = feed => never, outcome = work => outcome };
-    if outcome.is_ok() && may_linger {
+    let why_ended = match &outcome {
+        Ok(()) if may_linger || group.empties_within(LAST_WORDS).await => None,
+        Ok(()) => Some("its locks in the store are being freed".into()),
+        Err(failure) => Some(failure.to_string()),
+    };
+    if why_ended.is_none() {
         group.release();
     } else {
         // Keep reading, so that what it says as it ends is shown and cannot block it.
@@ -160,13 +165,12 @@ async fn attend(
     if bytes > 0 {
         printer.print(Piece::Job(out, err), bytes);
     }
-    match outcome {
-        Err(trouble) if has_succeeded => {
+    match why_ended {
+        Some(why) if has_succeeded => {
             let place = record.place;
-            printer
-                .say(format_args!("{place} succeeded; what it left running was ended: {trouble}"));
+            printer.say(format_args!("{place} succeeded; what it left running was ended: {why}"));
             Ok(())
         }
-        outcome => outcome,
+        _ => outcome,
     }
 }
