@@ -10,6 +10,7 @@ mod int96;
 mod jobs;
 mod json;
 mod keys;
+mod progress;
 mod real_data;
 mod sticky;
 mod stopping;

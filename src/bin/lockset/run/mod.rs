@@ -11,6 +11,7 @@ mod output;
 mod plan;
 mod printer;
 mod record;
+mod retries;
 mod schedule;
 mod shared;
 mod sticky;

@@ -19,6 +19,7 @@ use super::input::Input;
 use super::job::{self, Failure};
 use super::printer::Printer;
 use super::record::{Key, Record};
+use super::retries::Retries;
 use super::shared::Shared;
 use super::sticky::QUEUED_PER_WORKER;
 use super::stop::{Cause, Stage, Stop};
@@ -40,6 +41,7 @@ pub struct Schedule<'a> {
     /// The keys of records that came back without them, because the store took them by force or
     /// refused their names. The Lock holds a key back only from a record that has it.
     lost_keys: RefCell<AHashSet<Key>>,
+    retries: Retries,
     running: Cell<usize>,
     /// The records that wait for their `--sticky` workers.
     queued: Cell<usize>,
@@ -76,6 +78,7 @@ impl<'a> Schedule<'a> {
             shared,
             workers,
             lost_keys: RefCell::default(),
+            retries: Retries::default(),
             running: Cell::new(0),
             queued: Cell::new(0),
         }
@@ -96,13 +99,17 @@ impl<'a> Schedule<'a> {
             .with_min_delay(options.retry_delay)
             .with_max_delay(options.retry_delay.max(LONGEST_RETRY_DELAY))
             .with_max_times(options.retries);
-        let has_input_ended = Cell::new(false);
+        let (has_input_ended, extent) = (Cell::new(false), input.extent.clone());
         let mut lock = stream::poll_fn(|cx| {
             let polled = input.records.poll_recv(cx);
             has_input_ended.set(matches!(polled, Poll::Ready(None)));
+            if matches!(polled, Poll::Ready(Some(_))) {
+                input.extent.count_taken();
+            }
             polled
         })
         .lock_all_by(&set, |record| record.keys.clone())
+        .lag(move || extent.lag())
         .drain_on(self.stop.reached(Stage::Drained), Duration::ZERO);
         if let Some(shared) = self.shared {
             lock = lock.on_store(&shared.store);
@@ -110,7 +117,10 @@ impl<'a> Schedule<'a> {
         let at_once = if options.sticky { jobs.saturating_mul(QUEUED_PER_WORKER) } else { jobs };
         let mut outcomes = lock
             .try_process(at_once, |record, attempt| async move {
-                self.attempt(&record, attempt).await.map(|()| record)
+                let outcome = self.attempt(&record, attempt).await;
+                outcome
+                    .inspect_err(|failure| self.retries.note(record.place, failure))
+                    .map(|()| record)
             })
             .retry(delays, Failure::is_worth_retrying)
             .checkpoint(&checkpoint, |record| record.number);
@@ -124,6 +134,7 @@ impl<'a> Schedule<'a> {
                         self.stop.drain(Cause::Trouble("no more jobs were started".into()));
                     }
                     if self.stop.cause().is_none() {
+                        self.retries.report(&set, self.printer);
                         match self.limit(jobs, &set.metrics()) {
                             // The last jobs are running, and nothing holds them up.
                             Limit::Input if has_input_ended.get() => {}

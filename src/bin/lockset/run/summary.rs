@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use ahash::AHashMap;
-use indicatif::{HumanCount, ProgressBar, ProgressStyle};
+use indicatif::{HumanCount, HumanDuration, ProgressBar, ProgressStyle};
 use lockset::{Report, Verdict};
 
 use super::input::Extent;
@@ -144,16 +144,26 @@ impl Summary {
         }
         let verdict = match &report.verdict {
             Verdict::HotKey { key, .. } => format!("hot key {key:?}"),
-            Verdict::Stalled { holder, .. } => format!("stalled on {:?}", holder.key),
-            other => other.kind().into(),
+            // The command cannot know how long a job should take, so it gives only the fact.
+            Verdict::Stalled { holder, stalled_for } => {
+                format!("key {:?} held for {:#}", holder.key, HumanDuration(*stalled_for))
+            }
+            Verdict::Saturated { .. } => "all jobs busy".into(),
+            Verdict::Failing { share, .. } => format!("{:.0}% of attempts fail", share * 100.0),
+            other => other.kind().replace('_', " "),
         };
+        // The lag falls as records start, which is no progress if they then wait to retry.
+        let is_failing = matches!(report.verdict, Verdict::Failing { .. });
+        let left = report.lag.and_then(|lag| lag.time_to_catch_up);
+        let left = left.filter(|left| !left.is_zero() && !is_failing);
+        let left = left.map_or(String::new(), |left| format!("{:#} left, ", HumanDuration(left)));
         bar.update(|state| {
             state.set_len(expected.unwrap_or(0).max(self.total()));
             state.set_pos(self.total());
         });
         let (waiting, troubles) = (HumanCount(report.metrics.waiting), self.troubles());
         bar.set_message(printable(&format!(
-            "{running} running, {waiting} waiting{troubles}; {verdict}"
+            "{left}{running} running, {waiting} waiting{troubles}; {verdict}"
         )));
     }
 }

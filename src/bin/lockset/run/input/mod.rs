@@ -37,11 +37,22 @@ pub struct Extent {
     checked: AtomicU64,
     /// The number of records in a file, once it has been checked. A pipe has none.
     total: OnceLock<u64>,
+    /// The records that the Lock has read.
+    taken: AtomicU64,
 }
 
 impl Extent {
     pub fn total(&self) -> Option<u64> {
         self.total.get().copied()
+    }
+
+    pub fn count_taken(&self) {
+        self.taken.fetch_add(1, Relaxed);
+    }
+
+    /// How many records of a file the Lock has not read.
+    pub fn lag(&self) -> Option<u64> {
+        Some(self.total()?.saturating_sub(self.taken.load(Relaxed)))
     }
 
     /// How many records have been checked, while a check is under way.
