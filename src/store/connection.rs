@@ -93,8 +93,15 @@ impl Connection {
         self.db.is_some()
     }
 
-    pub async fn changed(&mut self) {
-        match &mut self.db {
+    pub async fn lost_its_files(&self) {
+        match &self.db {
+            Some(db) => db.lost_its_files().await,
+            None => std::future::pending().await,
+        }
+    }
+
+    pub async fn changed(&self) {
+        match &self.db {
             Some(db) => db.changed().await,
             None => std::future::pending().await,
         }

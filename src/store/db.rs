@@ -71,8 +71,18 @@ impl Db {
         }
     }
 
+    /// Completes when a file of the database has been removed or replaced.
+    pub async fn lost_its_files(&self) {
+        match self {
+            #[cfg(feature = "sqlite")]
+            Self::Sqlite(db) => db.lost_its_files().await,
+            #[cfg(feature = "postgres")]
+            Self::Postgres(_) => std::future::pending().await,
+        }
+    }
+
     /// Completes when another connection may have freed something that this one waits for.
-    pub async fn changed(&mut self) {
+    pub async fn changed(&self) {
         match self {
             #[cfg(feature = "sqlite")]
             Self::Sqlite(db) => db.changed().await,

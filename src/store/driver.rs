@@ -132,6 +132,11 @@ impl Driver {
                     command = commands.recv() => command.into_iter().for_each(|command| self.accept(command)),
                     () = self.connection.changed(), if is_waiting => self.next_round = Instant::now(),
                     () = tokio::time::sleep(pause), if has_work => {}
+                    // Nobody else can open the store until this connection has saved its log and
+                    // closed, which it does when it is next used.
+                    () = self.connection.lost_its_files(), if !has_work => {
+                        let _ = self.connection.with(PATIENCE, async |db, _| db.run(Vec::new()).await).await;
+                    }
                 }
             }
         }

@@ -53,6 +53,17 @@ fn a_holder_keeps_its_lock_when_the_log_is_removed() {
     }
 }
 
+#[tokio::test]
+async fn a_store_that_is_idle_saves_a_log_that_is_removed() {
+    let shell = Shell::on_sqlite();
+    let path = shell.directory.path().join("locks.db");
+    let store = Store::open(path.to_str().unwrap()).await.unwrap();
+    shell.run("lock job --lease 1h").with(0);
+    shell.sh("rm locks.db-*").with(0);
+    shell.run("exec job --wait 0 -- true").with(75);
+    assert!(store.try_lock("other").await.unwrap().is_some());
+}
+
 #[test]
 fn a_file_is_refused_while_another_program_has_it_open_with_a_log_that_is_gone() {
     for (change, store) in [("rm locks.db-*", "locks.db"), ("mv locks.db moved.db", "moved.db")] {
@@ -116,6 +127,20 @@ fn all_who_may_write_to_a_directory_share_its_store() {
         run_as(&shell, ANN, &format!("unlock job --token {token}")).with(0);
         assert!(waiter.end().token() > token);
     }
+}
+
+#[test]
+#[ignore = "needs root, to be other users"]
+fn a_log_that_another_user_has_yet_to_share_is_waited_for() {
+    let shell = Shell::on_sqlite();
+    shell.sh(&format!("chgrp {TEAM} . && chmod 770 .")).with(0);
+    run_as(&shell, ANN, "lock job --lease 1h").with(0);
+    shell.sh(&format!("install -o {ANN} -g {ANN} -m 660 /dev/null locks.db-wal")).with(0);
+    let script = script_as(BOB, "lock other --lease 1h");
+    let bob = Running::start(shell.command("sh").args(["-c", &script]));
+    std::thread::sleep(Duration::from_millis(300));
+    shell.sh(&format!("chgrp {TEAM} locks.db-wal")).with(0);
+    bob.end().with(0);
 }
 
 #[test]

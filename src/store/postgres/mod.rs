@@ -131,7 +131,7 @@ impl Db {
         Ok(())
     }
 
-    pub async fn changed(&mut self) {
+    pub async fn changed(&self) {
         if self.connected.is_pooled {
             tokio::time::sleep(POOLED_POLL_EVERY).await;
         } else {

@@ -16,6 +16,7 @@ use files::{Change, Files};
 
 const WATCH_EVERY: Duration = Duration::from_millis(1);
 const WATCH_AT_LEAST_EVERY: Duration = Duration::from_millis(16);
+const WATCH_FILES_EVERY: Duration = Duration::from_millis(500);
 
 const WORDS: &[(&str, &str)] = &[
     ("{now}", "CAST(unixepoch('subsec') * 1000 AS INTEGER)"),
@@ -56,7 +57,16 @@ impl Db {
         Ok(results)
     }
 
-    pub async fn changed(&mut self) {
+    pub async fn lost_its_files(&self) {
+        loop {
+            tokio::time::sleep(WATCH_FILES_EVERY).await;
+            if self.files.change().is_some() {
+                return;
+            }
+        }
+    }
+
+    pub async fn changed(&self) {
         let mut pause = WATCH_EVERY;
         loop {
             tokio::time::sleep(pause).await;

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use rusqlite::{Connection, MAIN_DB, OpenFlags};
+use rusqlite::{Connection, ErrorCode, MAIN_DB, OpenFlags};
 
 use super::files::{self, Files};
 use crate::store::error::StoreError;
@@ -15,6 +15,23 @@ const RETRY_EVERY: Duration = Duration::from_micros(200);
 const SETTLING_LIMIT: Duration = Duration::from_secs(3);
 
 pub(super) fn open(path: &Path, creates: bool) -> Result<(Connection, Files), Failure> {
+    let began = Instant::now();
+    loop {
+        let attempt = try_to_open(path, creates)?;
+        files::share_log(path);
+        match attempt {
+            Ok(connection) => return Ok((connection, Files::at(path))),
+            Err(obstacle) if began.elapsed() > SETTLING_LIMIT => return Err(obstacle),
+            Err(_) => {}
+        }
+        // Two processes that try at the same time can be in each other's way.
+        let pause = ahash::RandomState::new().hash_one(std::process::id()) % 10_000;
+        std::thread::sleep(Duration::from_micros(pause));
+    }
+}
+
+/// The inner error may pass, if it is only that another process is opening or closing the file.
+fn try_to_open(path: &Path, creates: bool) -> Result<Result<Connection, Failure>, Failure> {
     // If it cannot be told, SQLite gives the reason.
     let is_new = path.try_exists().is_ok_and(|exists| !exists);
     if is_new && !creates {
@@ -22,20 +39,33 @@ pub(super) fn open(path: &Path, creates: bool) -> Result<(Connection, Files), Fa
     }
     if !is_new {
         files::check_one_path(path)?;
-        wait_until_usable(path)?;
+        if let Err(error) = files::check_writable(path).and_then(|()| check_no_other_log(path)) {
+            return Ok(Err(error.into()));
+        }
     }
-    let mut connection = connect(path, is_new)?;
-    if is_new {
-        files::share_new(path);
+    let connection = connect(path, is_new).and_then(|connection| {
+        if is_new {
+            files::share_new(path);
+        }
+        set_up(connection, creates)
+    });
+    // Another user may just have made one of the files, and not yet have shared it.
+    let is_denied = |error: &rusqlite::Error| {
+        matches!(error.sqlite_error_code(), Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly))
+    };
+    match connection {
+        Err(error) if is_denied(&error) && path.is_file() => Ok(Err(error.into())),
+        other => Ok(Ok(other?)),
     }
-    // Another user has just created it, and may be about to share it.
+}
+
+fn set_up(mut connection: Connection, creates: bool) -> rusqlite::Result<Connection> {
+    // SQLite settles for reading a file that it cannot write to, and the first read makes a log.
     if connection.is_readonly(MAIN_DB)? {
-        return Err(Failure::Contended);
+        let code = rusqlite::ffi::Error::new(rusqlite::ffi::SQLITE_READONLY);
+        return Err(rusqlite::Error::SqliteFailure(code, None));
     }
-    connection.busy_handler(Some(|tries: i32| {
-        std::thread::sleep(RETRY_EVERY);
-        RETRY_EVERY * tries.unsigned_abs() < CONTENTION_LIMIT
-    }))?;
+    connection.busy_handler(Some(wait_if_busy))?;
     connection.set_prepared_statement_cache_capacity(64);
     // With a rollback journal, a commit is the removal of a file, which only EXTRA flushes.
     connection.pragma_update(None, "synchronous", "EXTRA")?;
@@ -47,8 +77,18 @@ pub(super) fn open(path: &Path, creates: bool) -> Result<(Connection, Files), Fa
     }
     // A read opens the log.
     page_count(&connection)?;
-    files::share_log(path);
-    Ok((connection, Files::at(path)))
+    // It settles for reading the log too. That shows before any wait for another writer.
+    connection.busy_timeout(Duration::ZERO)?;
+    match connection.execute_batch("BEGIN IMMEDIATE; ROLLBACK") {
+        Err(error) if error.sqlite_error_code() == Some(ErrorCode::ReadOnly) => return Err(error),
+        _ => connection.busy_handler(Some(wait_if_busy))?,
+    }
+    Ok(connection)
+}
+
+fn wait_if_busy(tries: i32) -> bool {
+    std::thread::sleep(RETRY_EVERY);
+    RETRY_EVERY * tries.unsigned_abs() < CONTENTION_LIMIT
 }
 
 fn connect(path: &Path, creates: bool) -> rusqlite::Result<Connection> {
@@ -63,19 +103,6 @@ fn connect(path: &Path, creates: bool) -> rusqlite::Result<Connection> {
 
 fn page_count(connection: &Connection) -> rusqlite::Result<i64> {
     connection.query_row("PRAGMA page_count", [], |row| row.get(0))
-}
-
-fn wait_until_usable(path: &Path) -> Result<(), StoreError> {
-    let began = Instant::now();
-    loop {
-        match files::check_writable(path).and_then(|()| check_no_other_log(path)) {
-            Err(_) if began.elapsed() < SETTLING_LIMIT => {}
-            checked => return checked,
-        }
-        // Two processes that look at the same time are in each other's way.
-        let pause = ahash::RandomState::new().hash_one(std::process::id()) % 10_000;
-        std::thread::sleep(Duration::from_micros(pause));
-    }
 }
 
 /// A connection that uses a log keeps a shared lock on the main file. So if there is no log at this
