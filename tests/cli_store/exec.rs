@@ -52,7 +52,8 @@ fn a_paused_lockset_leaves_nothing_running_beside_the_next_holder(shell: &Shell)
     shell.await_file("pids");
     shell.pause(&holder);
     let states = shell.start_script("exec job", SURVIVORS).end().with(0).out;
-    assert!(states.lines().all(|state| state.starts_with('T')), "{states}");
+    // Left alone, both would be asleep. One that is being killed just now shows as running.
+    assert!(states.lines().all(|state| state.starts_with(['T', 'R'])), "{states}");
     until("the stopped group to be killed", || shell.survivors().is_empty());
     holder.signal(Signal::CONT);
     holder.end().with(76).saying("was lost");
