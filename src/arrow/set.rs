@@ -133,6 +133,12 @@ impl BatchLockSet {
         Self { keys: self.keys.with_stall_after(limit), ..self }
     }
 
+    /// As [`LockSet::allow_local_holds`].
+    #[must_use]
+    pub fn allow_local_holds(self) -> Self {
+        Self { keys: self.keys.allow_local_holds(), ..self }
+    }
+
     /// As [`LockSet::name`].
     pub fn name(&self) -> &str {
         self.keys.name()

@@ -3,11 +3,14 @@
 mod access;
 mod acquire;
 mod clock;
+#[cfg(feature = "_store")]
+mod deferred;
 mod guard;
 mod held_back;
 mod holds;
 mod inspect;
 mod request;
+mod scope;
 mod signal;
 pub(crate) mod sync;
 mod timer;
@@ -27,6 +30,7 @@ pub use guard::{Guard, OwnedGuard};
 pub use holds::Lost;
 pub(crate) use holds::{AnyHolds, Holds, Renew};
 use request::Request;
+pub(crate) use scope::Scope;
 pub(crate) use signal::{EVENTS, Listener, Signal};
 pub use watch::SecondHold;
 
@@ -72,6 +76,7 @@ pub(crate) struct Shared<K> {
     background: Weak<dyn Background>,
     /// How many more times a guard spins for a key, before it needs another sign of a second thread.
     key_waits_left: AtomicU8,
+    scopes: scope::Scopes,
     state: sync::Mutex<access::SetState<K>>,
     #[cfg(feature = "metrics")]
     exporter: parking_lot::Mutex<crate::metrics::Exporter>,
@@ -95,6 +100,7 @@ impl<K: Key> LockSet<K> {
             hasher: ahash::RandomState::new(),
             background: weak.clone(),
             key_waits_left: AtomicU8::new(0),
+            scopes: scope::Scopes::default(),
             state: sync::Mutex::new(access::SetState::new(Table::new(
                 first_token,
                 defers_key_drops,
@@ -235,6 +241,12 @@ impl<K> WeakSet<K> {
 
     pub fn upgrade(&self) -> Option<LockSet<K>> {
         self.0.upgrade().map(|shared| LockSet { shared })
+    }
+}
+
+impl<K> Clone for WeakSet<K> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
     }
 }
 

@@ -8,6 +8,8 @@ use std::time::Duration;
 pub(super) struct Ask {
     /// Sorted, and without repeats.
     pub names: Vec<String>,
+    /// How many consecutive tokens its grant uses up. The hold has the first.
+    pub tokens: u32,
     pub owner: Arc<str>,
     pub waits: bool,
     /// For a hold that lasts this long by itself, and not as long as its session.

@@ -47,7 +47,7 @@ impl<S: futures::TryStream<Ok = arrow_array::RecordBatch>> Storable for crate::a
 
 impl<B: Buffer, M> Lock<B, M> {
     /// Also takes each record's keys in `store`, under their [names](StoreKey), so that it excludes
-    /// every process that does the same. Give the option to every Lock on the set. Tokens are then
+    /// every process that does the same. Tokens are then
     /// the store's, which rise across processes and restarts.
     ///
     /// The store is asked in batches as large as `process` has free workers, and in the pair up to
@@ -77,6 +77,11 @@ impl<B: Buffer, M> Lock<B, M> {
     /// assert!(tokens[0] < tokens[1]);
     /// # Ok(()) }
     /// ```
+    ///
+    /// # Panics
+    ///
+    /// When it is first polled, if the set has been used without a store: see
+    /// [`allow_local_holds`](crate::LockSet::allow_local_holds).
     #[track_caller]
     pub fn on_store(self, store: &Store) -> Lock<B, Cancelling>
     where
@@ -137,13 +142,14 @@ impl<K: Key> Granter<K> for Link<K> {
     fn ask(
         &mut self,
         mut names: Vec<String>,
+        tokens: u32,
         owner: Option<&Arc<str>>,
         reply: Reply<K>,
     ) -> Result<Arc<dyn SecondHold>, Reason> {
         check_names(&mut names).map_err(|_| Reason::KeyTooLong)?;
         let owner = owner.filter(|owner| super::check_text("owner", owner).is_ok());
         let owner = owner.unwrap_or(&self.store.0.owner).clone();
-        let ask = Ask { names, owner, waits: true, fixed: None, node: None };
+        let ask = Ask { names, tokens, owner, waits: true, fixed: None, node: None };
         let (heard, health) = (Arc::<Heard>::default(), self.health.clone());
         let told = heard.clone();
         let listener = Box::new(move |event| pass_on(event, &told, &health, &reply));

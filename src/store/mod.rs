@@ -23,6 +23,7 @@ mod scene;
 mod schema;
 mod scope;
 mod script;
+mod set_guard;
 mod sql;
 #[cfg(feature = "sqlite")]
 mod sqlite;

@@ -171,6 +171,7 @@ impl StoreLock {
         check_names(&mut names)?;
         Ok(Ask {
             names,
+            tokens: 1,
             owner: self.owner.clone(),
             waits: self.max_wait != Some(Duration::ZERO),
             fixed,
@@ -179,8 +180,23 @@ impl StoreLock {
     }
 
     pub(super) async fn acquire(&self, ask: Ask) -> Result<StoreGuard, StoreError> {
+        self.acquire_and_tell(ask, || {}).await
+    }
+
+    /// `on_loss` is called on the driver's thread, once the guard knows that it has been lost.
+    pub(super) async fn acquire_and_tell(
+        &self,
+        ask: Ask,
+        on_loss: impl Fn() + Send + 'static,
+    ) -> Result<StoreGuard, StoreError> {
         let (progress, mut events) = watch::channel(Progress::default());
-        let listener = Box::new(move |event| progress.send_modify(|progress| progress.hear(event)));
+        let listener = Box::new(move |event| {
+            let is_loss = matches!(event, Event::Lost(_));
+            progress.send_modify(|progress| progress.hear(event));
+            if is_loss {
+                on_loss();
+            }
+        });
         let request = self.store.0.client.ask(ask, listener);
 
         let answer = {

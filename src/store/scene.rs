@@ -191,6 +191,7 @@ impl<'a> Scene<'a> {
 
     fn grant(&mut self, request: i64, ask: &'a Ask, was_queued: bool) -> i64 {
         let token = self.draw();
+        self.counter += i64::from(ask.tokens) - 1;
         self.holds.add(request, ask, token, self.now);
         for text in &ask.names {
             let name = self.names.entry(text).or_default();

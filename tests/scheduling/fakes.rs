@@ -41,6 +41,7 @@ impl Granter<u64> for Store {
     fn ask(
         &mut self,
         _: Vec<String>,
+        _: u32,
         _: Option<&Arc<str>>,
         reply: Reply<u64>,
     ) -> Result<Arc<dyn SecondHold>, Reason> {

@@ -160,7 +160,7 @@ impl Rig {
     pub fn new(interface: &'static str) -> Option<Self> {
         (cfg!(feature = "arrow") || !interface.contains("arrow")).then(|| Self {
             interface,
-            set: LockSet::new("test"),
+            set: LockSet::new("test").allow_local_holds(),
             #[cfg(feature = "arrow")]
             rows: interface.contains("arrow").then(crate::rows::Set::new),
             store: Store::default(),

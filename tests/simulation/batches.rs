@@ -50,7 +50,7 @@ impl Work for RecordBatch {
 pub fn new_set() -> Set {
     let schema = RecordBatch::try_from_iter([("key", column([]))]).unwrap().schema();
     let set = BatchLockSet::try_new("simulated", schema).unwrap();
-    let set = set.with_window(WINDOW).with_stall_after(WINDOW);
+    let set = set.allow_local_holds().with_window(WINDOW).with_stall_after(WINDOW);
     let keys = (0..KEYS).map(|key| set.key(&[column([key.into()])]).unwrap()).collect();
     Set::Arrow(set, keys)
 }

@@ -11,7 +11,7 @@ use std::rc::Rc;
 use fastrand::Rng;
 use lockset::Reason;
 
-use crate::plan::{Feed, Plan, Terms};
+use crate::plan::{Feed, Operator, Plan, Terms};
 use crate::request::{Id, KEYS, Record, Request, State};
 use crate::section::Running;
 use crate::store::Store;
@@ -117,7 +117,7 @@ impl Model {
             self.overtake(id, ids);
         }
         if plan.terms.is_on_store {
-            self.check_second_holds(ids, &leads, tokens);
+            self.check_second_holds(plan, ids, &leads, tokens);
         } else if !is_retry {
             self.check_tokens(ids, tokens);
         }
@@ -156,14 +156,15 @@ impl Model {
     }
 
     /// Nothing starts without a second hold that is still good, and its token is the store's.
-    fn check_second_holds(&mut self, ids: &[Id], leads: &[Id], tokens: &[u64]) {
+    fn check_second_holds(&mut self, plan: &Plan, ids: &[Id], leads: &[Id], tokens: &[u64]) {
         let mut expected = Vec::new();
-        for (&id, &lead) in ids.iter().zip(leads) {
+        for (position, (&id, &lead)) in ids.iter().zip(leads).enumerate() {
             let token = self.store.token_of(lead);
             let request = self.request(id);
             let Some(token) = token else { panic!("{request:?} started without a second hold") };
             assert_eq!(*request.second.get_or_insert(token), token, "a retry changed its hold");
-            expected.push(token);
+            let nth = leads[..position].iter().filter(|other| **other == lead).count() as u64;
+            expected.push(token + if plan.operator == Operator::Pair { nth } else { 0 });
         }
         if tokens.len() < expected.len() {
             expected = expected.into_iter().max().into_iter().collect();

@@ -43,9 +43,12 @@ impl Set {
         match is_arrow {
             #[cfg(feature = "arrow")]
             true => batches::new_set(),
-            _ => {
-                Self::Typed(LockSet::new("simulated").with_window(WINDOW).with_stall_after(WINDOW))
-            }
+            _ => Self::Typed(
+                LockSet::new("simulated")
+                    .allow_local_holds()
+                    .with_window(WINDOW)
+                    .with_stall_after(WINDOW),
+            ),
         }
     }
 

@@ -34,6 +34,7 @@ impl<K: Key> Answer for Reply<K> {
 struct Ask {
     record: Id,
     reply: Arc<dyn Answer>,
+    tokens: u32,
     token: Option<u64>,
     loss: Option<Reason>,
 }
@@ -94,6 +95,7 @@ impl<K: Key> Granter<K> for Store {
     fn ask(
         &mut self,
         names: Vec<String>,
+        tokens: u32,
         _: Option<&Arc<str>>,
         reply: Reply<K>,
     ) -> Result<Arc<dyn SecondHold>, Reason> {
@@ -107,7 +109,10 @@ impl<K: Key> Granter<K> for Store {
         }
         let number = ledger.next_ask;
         ledger.next_ask += 1;
-        ledger.asks.insert(number, Ask { record, reply: Arc::new(reply), token: None, loss: None });
+        ledger.asks.insert(
+            number,
+            Ask { record, reply: Arc::new(reply), tokens, token: None, loss: None },
+        );
         Ok(Arc::new(StoreHold { store: self.clone(), number }))
     }
 
@@ -151,8 +156,8 @@ impl Simulation {
     pub fn answer_at_store(&mut self) {
         let grants = self.random.u8(..5) > 0;
         let grant = |ask: &mut Ask, last_token: &mut u64| {
-            *last_token += 1;
-            ask.token = grants.then_some(*last_token);
+            ask.token = grants.then_some(*last_token + 1);
+            *last_token += u64::from(ask.tokens);
         };
         let Some(ask) = self.change_ask(|ask| ask.token.is_none(), grant) else { return };
         self.model.borrow_mut().note(if grants { "granted at store" } else { "queued at store" });

@@ -11,10 +11,12 @@ mod imports;
 mod keys;
 mod locks;
 mod lost_holds;
+mod mixtures;
 mod outages;
 #[cfg(feature = "postgres")]
 mod proxy;
 mod scheduling;
 mod schema;
+mod set_guards;
 mod streams;
 mod transactions;

@@ -33,7 +33,7 @@ use super::buffer::{Buffer, Returned, Slot};
 use super::error::Error;
 use super::progress::{Checkpoint, Partition, Tracker};
 use super::scheduler::second_grant::{Granter, SecondGrants};
-use crate::set::LockSet;
+use crate::set::{LockSet, Scope};
 use crate::table::{Reason, State};
 
 /// Records that are read ahead can take keys for which there is no worker yet, so they are few.
@@ -137,6 +137,12 @@ impl<B: Buffer> Intake<B> {
         let is_sound = connection.phase == Phase::Unopened;
         assert!(is_sound, "a Lock was polled again after a key's `Eq` panicked in it");
         let runs_sections = state == State::Running;
+        connection
+            .set
+            .check_scope(exchange.second.as_ref().map_or(Scope::Process, |_| Scope::Store));
+        if let Some(second) = exchange.second.as_mut().filter(|_| !runs_sections) {
+            exchange.jobs.chunk_limit = second.give_each_record_a_token(exchange.jobs.chunk_limit);
+        }
         if buffer.connect(&connection.waker()) {
             exchange.tracker.get_or_insert_default();
         }

@@ -184,12 +184,12 @@ impl Jobs {
         kinship: &Kinship<'_, B>,
         mut second: Option<&mut SecondGrants<B::Key>>,
     ) {
-        for _ in 1..self.chunk_limit {
+        for nth in 1..self.chunk_limit {
             let fits = |slot| kinship.can_share(lead.slot, slot);
             let Some((slot, hold)) = table.extend_chunk(lead.hold, fits) else { break };
             self.add(Grant { slot, hold });
             if let Some(second) = &mut second {
-                second.share(table, lead, Grant { slot, hold });
+                second.share(table, lead, Grant { slot, hold }, nth);
             }
             table.step();
         }

@@ -21,12 +21,16 @@ use crate::table::{HashedKey, HoldId, Reason, Shrink, Table};
 /// row, and a look in every round.
 const MAX_QUEUED: usize = 1024;
 
+/// The longest chunk whose records each have a token, since every grant uses up that many.
+const MAX_TOKENS: usize = 1 << 16;
+
 /// Whoever gives second grants, as a store does. It is never called under the set's mutex.
 pub trait Granter<K>: Send {
     /// The name by which it knows a key.
     fn name(&self, key: &K) -> String;
 
-    /// Asks for all of `names`. Dropping what it returns gives them up, granted or not.
+    /// Asks for all of `names`, and for this many consecutive `tokens`, of which the reply has the
+    /// first. Dropping what it returns gives the names up, granted or not.
     ///
     /// # Errors
     ///
@@ -34,6 +38,7 @@ pub trait Granter<K>: Send {
     fn ask(
         &mut self,
         names: Vec<String>,
+        tokens: u32,
         owner: Option<&Arc<str>>,
         reply: Reply<K>,
     ) -> Result<Arc<dyn SecondHold>, Reason>;
@@ -112,6 +117,8 @@ pub(crate) struct SecondGrants<K> {
     entries: AHashMap<Slot, Entry>,
     /// Deferred in this round, and to be asked for after it.
     unasked: Vec<Grant>,
+    /// How many tokens each grant comes with.
+    tokens: u32,
     deferred: usize,
     unanswered_new: usize,
 }
@@ -120,11 +127,18 @@ impl<K> SecondGrants<K> {
     pub fn new(granter: Box<dyn Granter<K>>, set: &LockSet<K>, waker: Waker) -> Self {
         let inbox = Arc::new(Inbox { set: WeakSet::new(set), answers: Mutex::default(), waker });
         let (entries, unasked) = (AHashMap::new(), Vec::new());
-        Self { granter, inbox, entries, unasked, deferred: 0, unanswered_new: 0 }
+        Self { granter, inbox, entries, unasked, tokens: 1, deferred: 0, unanswered_new: 0 }
     }
 }
 
 impl<K> SecondGrants<K> {
+    /// In the pair, each row of a chunk can be unlocked alone by its token, so a repeated reply must
+    /// match no other. Returns how long a chunk may then be.
+    pub(in crate::stream) fn give_each_record_a_token(&mut self, chunk_limit: usize) -> usize {
+        self.tokens = chunk_limit.min(MAX_TOKENS) as u32;
+        self.tokens as usize
+    }
+
     /// Names the keys of a record that has just been read, before the table takes them.
     pub(in crate::stream) fn note_arrival(&mut self, slot: Slot, keys: &[HashedKey<K>]) {
         let names = keys.iter().map(|key| self.granter.name(&key.key)).collect();
@@ -162,10 +176,16 @@ impl<K> SecondGrants<K> {
         table.second_loss(grant.hold).map(|_| self.defer(table, lane, grant)).is_some()
     }
 
-    /// Gives a record of a chunk the second grant of its lead.
-    pub(super) fn share(&mut self, table: &mut TableAccess<'_, K>, lead: Grant, follower: Grant) {
+    /// Gives the `nth` record after the lead of a chunk the second grant of that lead.
+    pub(super) fn share(
+        &mut self,
+        table: &mut TableAccess<'_, K>,
+        lead: Grant,
+        follower: Grant,
+        nth: usize,
+    ) {
         let Entry { token, chunk, .. } = &self.entries[&lead.slot];
-        let token = *token;
+        let token = token + if self.tokens > 1 { nth as u64 } else { 0 };
         chunk.iter().for_each(|chunk| chunk.lock().push(follower.hold));
         table.share_second(lead.hold, follower.hold);
         table.set_token(follower.hold, token);
@@ -182,7 +202,10 @@ impl<K> SecondGrants<K> {
             let Some(entry) = self.entries.get_mut(&grant.slot) else { continue };
             let chunk = entry.chunk.insert(Arc::new(Mutex::new(smallvec![grant.hold]))).clone();
             let reply = Reply { inbox: self.inbox.clone(), grant, chunk };
-            asks.push((grant.hold, self.granter.ask(entry.names.clone(), owner, reply)));
+            asks.push((
+                grant.hold,
+                self.granter.ask(entry.names.clone(), self.tokens, owner, reply),
+            ));
         }
         // Declared before the access, so that they are dropped after it.
         let mut unwanted = Vec::new();
