@@ -170,6 +170,7 @@ fn a_pipe_that_stays_open_without_the_column_is_refused() {
     finish(child).expect(2, "there is no column \"id\"");
 }
 
+#[cfg(feature = "test-extras")]
 #[test]
 fn any_cells_that_the_csv_crate_writes_are_read_back() {
     let mut random = fastrand::Rng::with_seed(16);

@@ -11,6 +11,7 @@ mod jobs;
 mod json;
 mod keys;
 mod progress;
+#[cfg(feature = "test-extras")]
 mod real_data;
 mod sticky;
 mod stopping;

@@ -63,7 +63,8 @@ fn a_paused_run_leaves_no_job_running_beside_the_next_holder(shell: &Shell) {
     shell.await_file("pids");
     shell.pause(&run);
     let states = shell.start_script("exec run/a", SURVIVORS).end().with(0).out;
-    assert!(states.lines().all(|state| state.starts_with('T')), "{states}");
+    // Left alone, both would be asleep. One that is being killed just now shows as running.
+    assert!(states.lines().all(|state| state.starts_with(['T', 'R'])), "{states}");
     run.signal(Signal::CONT);
     run.end().with(1).saying("lock was lost");
     until("the job to die", || shell.survivors().is_empty());
