@@ -15,8 +15,8 @@ fn distinct_keys(rows: usize) -> Scratch {
 #[test]
 fn the_bar_gives_the_time_left_for_a_file_and_none_for_a_pipe() {
     let scratch = distinct_keys(150);
-    let start = |input: &str| {
-        let run = format!("{input} -k k -j 2 -- sleep 0.05");
+    let start = |input: &str, job: &str| {
+        let run = format!("{input} -k k {job}");
         let mut script = std::process::Command::new("script");
         script.args(["-qec", &format!("stty cols 200; {run}"), "/dev/null"]);
         script.env("LOCKSET", env!("CARGO_BIN_EXE_lockset")).env_remove("LOCKSET_STORE");
@@ -24,8 +24,13 @@ fn the_bar_gives_the_time_left_for_a_file_and_none_for_a_pipe() {
         script.stdin(std::process::Stdio::piped()).stdout(std::process::Stdio::piped());
         script.spawn().unwrap()
     };
-    let runs = [start("\"$LOCKSET\" run in"), start("cat in | \"$LOCKSET\" run")];
-    let [file, pipe] = runs.map(|run| finish(run).ok());
+    let (in_file, job) = ("\"$LOCKSET\" run in", "-j 2 -- sleep 0.05");
+    // So many workers that every record is queued for its own at once.
+    let worker = "-j 3 --worker --sticky -- sh -c 'while read l; do sleep 0.08; echo; done'";
+    let runs =
+        [start(in_file, job), start("cat in | \"$LOCKSET\" run", job), start(in_file, worker)];
+    let [file, pipe, sticky] = runs.map(|run| finish(run).ok());
+    assert!(sticky.contains("s left"), "{sticky}");
     assert!(file.contains("/150") && file.contains("s left"), "{file}");
     assert!(pipe.contains("2 running") && !pipe.contains("left"), "{pipe}");
 }

@@ -130,6 +130,7 @@ impl<'a> Schedule<'a> {
             tokio::select! {
                 biased;
                 _ = ticks.tick() => {
+                    input.extent.set_queued(self.queued.get());
                     if !unfinished.flush() {
                         self.stop.drain(Cause::Trouble("no more jobs were started".into()));
                     }

@@ -39,6 +39,8 @@ pub struct Extent {
     total: OnceLock<u64>,
     /// The records that the Lock has read.
     taken: AtomicU64,
+    /// Those of them that wait for their `--sticky` workers, which the Lock counts as running.
+    queued: AtomicU64,
 }
 
 impl Extent {
@@ -50,9 +52,13 @@ impl Extent {
         self.taken.fetch_add(1, Relaxed);
     }
 
-    /// How many records of a file the Lock has not read.
+    pub fn set_queued(&self, records: usize) {
+        self.queued.store(records as u64, Relaxed);
+    }
+
+    /// How many records of a file are still to start, other than those that the Lock knows of.
     pub fn lag(&self) -> Option<u64> {
-        Some(self.total()?.saturating_sub(self.taken.load(Relaxed)))
+        Some(self.total()?.saturating_sub(self.taken.load(Relaxed)) + self.queued.load(Relaxed))
     }
 
     /// How many records have been checked, while a check is under way.
