@@ -110,3 +110,15 @@ fn a_dotted_name_reaches_into_arrow_structs() {
     assert_eq!(ran.out, "7\n");
     scratch.run("in -k after.typo", &["true"]).expect(2, "there is no column");
 }
+
+#[test]
+fn a_change_log_may_omit_its_nulls() {
+    let (insert, delete) = (r#""after":{"id":1}"#, r#""before":{"id":1}"#);
+    assert_shares_key("-k before.id -k after.id", insert, delete, true);
+    assert_shares_key("-k before.id -k after.id", insert, r#""after":{"id":2}"#, false);
+    let (delete, insert) = (r#""p":{"old":{"id":1}}"#, r#""p":{"new":{"id":1}}"#);
+    assert_shares_key("-k p.old.id -k p.new.id", delete, insert, true);
+    let scratch = Scratch::with(r#"{"id":1,"after":{"id":1}}"#);
+    scratch.run("in -k befor.id -k after.id", &["true"]).expect(2, "no column \"befor.id\"");
+    scratch.run("in -k id", &["echo", "{new.id}"]).expect(2, "no column \"new.id\"");
+}

@@ -13,6 +13,9 @@ use serde_json::value::RawValue;
 
 use super::budget::Charge;
 
+/// What change logs call a row as it was, and as it is.
+const ROW_IMAGES: [(&str, &str); 2] = [("before", "after"), ("old", "new")];
+
 /// The texts of a key's parts.
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Key(pub Arc<[String]>);
@@ -107,6 +110,7 @@ impl<'a> Fields<'a> {
             let found = match self.member(&path[..dot])? {
                 Some("null") => Found::NullParent,
                 Some(json) if json.starts_with('{') => Self::parse(json)?.find(&path[dot + 1..])?,
+                None if self.omits_image(&path[..dot]) => Found::NullParent,
                 _ => Found::Nothing,
             };
             if !matches!(found, Found::Nothing) {
@@ -114,6 +118,13 @@ impl<'a> Fields<'a> {
             }
         }
         Ok(Found::Nothing)
+    }
+
+    /// Whether this is a change log's entry that has the other image of its row. Many logs omit
+    /// the null one. Any other parent that is absent may be a misspelling, which would lock nothing.
+    fn omits_image(&self, absent: &str) -> bool {
+        let mut pairs = ROW_IMAGES.into_iter().flat_map(|(one, two)| [(one, two), (two, one)]);
+        pairs.any(|(one, other)| one == absent && self.members().any(|(name, _)| name == other))
     }
 
     fn member(&self, name: &str) -> Result<Option<&'a str>> {
