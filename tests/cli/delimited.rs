@@ -8,7 +8,7 @@ use crate::support::{Scratch, finish, parse, sh};
 
 /// Each record's `id` and `n`, which are the same from a file and from a pipe.
 #[track_caller]
-fn read(input: &str, options: &str) -> String {
+pub fn read(input: &str, options: &str) -> String {
     let (scratch, command) = (Scratch::with(input), ["printf", "%s=%s;", "{id}", "{n}"]);
     let out = scratch.run(&format!("in -k id -j 1{options}"), &command).ok();
     assert_eq!(scratch.pipe(&format!("-k id -j 1{options}"), &command).ok(), out);
@@ -16,7 +16,7 @@ fn read(input: &str, options: &str) -> String {
 }
 
 #[track_caller]
-fn assert_refused(input: &str, options: &str, message: &str) {
+pub fn assert_refused(input: &str, options: &str, message: &str) {
     let ran = Scratch::with(input).run(&format!("in -k id{options}"), &["cat"]);
     ran.expect(2, message);
     assert_eq!(ran.out, "");
@@ -117,7 +117,7 @@ fn a_last_row_of_totals_does_not_run() {
     );
     assert_refused("id,x,n\na,x,1\nPayments total,,$1\n", "", "a row of totals");
     assert_eq!(read("id,x,n\na,x,1\n\nTOTAL:,,1\n", ""), "a=1;");
-    assert_eq!(read("id,x,n\na,x,1\nTotal,,2\nTotal,x,3\n", ""), "a=1;Total=2;Total=3;");
+    assert_eq!(read("id,x,n\na,,1\nTotal,,2\nTotal,x,3\n", ""), "a=1;Total=2;Total=3;");
 }
 
 #[test]

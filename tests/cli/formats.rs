@@ -8,7 +8,7 @@ use arrow_ipc::writer::{FileWriter, StreamWriter};
 use flate2::write::GzEncoder;
 use parquet::arrow::ArrowWriter;
 
-use crate::support::{Scratch, finish};
+use crate::support::{Scratch, finish, sh};
 
 const ECHO: &str = "-k id -j 1 --worker";
 const CSV: &str = "id,name,sum\n007,Zoë,1.50\nNA,\"a \"\"b\"\"\",\n7,O'Neil,1e3\n";
@@ -173,5 +173,29 @@ fn text_that_comes_a_byte_at_a_time_gives_the_same_records() {
         }
         drop(stdin);
         assert_eq!(finish(child).ok(), JSON);
+    }
+}
+
+/// The wait for a second header is cut off while the decoders are in the middle of their data.
+#[test]
+fn a_pipe_that_pauses_after_its_first_rows_loses_nothing() {
+    let rows: String = (0..50).map(|n| format!("{n}\n")).collect();
+    let text = format!("id\n{rows}");
+    let (first, second) = text.as_bytes().split_at(40);
+    let mut gzip = GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    let mut zstd = zstd::Encoder::new(Vec::new(), 1).unwrap();
+    for encoder in [&mut gzip as &mut dyn Write, &mut zstd] {
+        encoder.write_all(first).and_then(|()| encoder.flush()).unwrap();
+        encoder.write_all(second).unwrap();
+    }
+    let utf16 = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for bytes in [gzip.finish().unwrap(), zstd.finish().unwrap(), utf16] {
+        let scratch = Scratch::with("");
+        let mut child = scratch.start("-k id -j 1", &sh("echo $1; touch ran", &["{id}"]));
+        let (head, tail) = bytes.split_at(bytes.len() - 21);
+        child.stdin.as_mut().unwrap().write_all(head).unwrap();
+        scratch.wait_for("ran");
+        child.stdin.as_mut().unwrap().write_all(tail).unwrap();
+        assert_eq!(finish(child).ok(), rows);
     }
 }

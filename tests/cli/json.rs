@@ -69,3 +69,12 @@ fn records_that_only_resemble_a_table_by_columns_run() {
     assert_eq!(Scratch::with(line).run("in -k a.id", &["cat"]).ok(), line);
     assert_eq!(Scratch::with(line.repeat(2)).run("in -k a", &["cat"]).ok(), line.repeat(2));
 }
+
+#[test]
+fn the_tombstones_of_a_change_log_are_skipped() {
+    let scratch = Scratch::with("{\"id\":1}\nnull\n{\"id\":2}\nnull");
+    let ran = scratch.run("in -k id -j 1", &["echo", "{id}"]);
+    ran.expect(0, "left out as null: 2 rows, from line 2");
+    assert_eq!(ran.out, "1\n2\n");
+    Scratch::with("{\"id\":1}\nnullify\n").run("in -k id", &["cat"]).expect(2, "expected a JSON");
+}

@@ -15,4 +15,5 @@ mod progress;
 mod real_data;
 mod sticky;
 mod stopping;
+mod strays;
 mod support;

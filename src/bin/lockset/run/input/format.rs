@@ -94,11 +94,16 @@ fn read_text(text: &mut Text, sink: &mut Sink, suffix: &mut &str) -> Result<()> 
     if skipped > 0 && json::first_line(text, start)?.is_some_and(|line| line <= skipped) {
         bail!("--skip-lines would skip records of this JSON; leave it out");
     }
+    let mut has_skipped_text = false;
     while let Some(byte) = text.byte(start.offset)?
         && (start.line <= skipped || start.is_in_line_end(byte))
     {
+        has_skipped_text |= !byte.is_ascii_whitespace();
         start.pass(byte);
         text.release(start.offset);
+    }
+    if has_skipped_text && !sink.options.reading.no_header && text.byte(start.offset)?.is_none() {
+        bail!("--skip-lines {skipped} leaves no header");
     }
     if json::first_line(text, start)?.is_some() {
         *suffix = ".json";

@@ -8,12 +8,14 @@ use serde::de::IgnoredAny;
 use serde_json::{Deserializer, Value};
 
 use super::BUFFER_BYTES;
+use super::occurrences::Occurrences;
 use super::sink::Sink;
 use super::text::{BOM, Position, Text};
 use crate::run::columns::Columns;
 use crate::run::plan::Plan;
 use crate::run::record::{Fields, Place};
 
+const NULL: &[u8] = b"null";
 const LONE_COMMA: &str = "a comma has nothing after it";
 const SAVE_BY_RECORDS: &str = "in pandas, save it with to_json(orient=\"records\", lines=True)";
 
@@ -48,6 +50,7 @@ enum After {
 
 pub fn read(text: &mut Text, mut at: Position, sink: &mut Sink) -> Result<()> {
     let (mut plan, mut after, mut last_line) = (None, After::TopLevel, 0);
+    let mut nulls = Occurrences::default();
     while let Some(byte) = next_mark(text, &mut at)? {
         let line = Place::Line(at.line);
         after = match (after, byte) {
@@ -61,6 +64,12 @@ pub fn read(text: &mut Text, mut at: Position, sink: &mut Sink) -> Result<()> {
                 let place = if is_first { line } else { Place::InLine(sink.count + 1, at.line) };
                 read_record(text, &mut at, place, &mut plan, sink)?;
                 after = if after == After::TopLevel { after } else { After::Element };
+                continue;
+            }
+            // Debezium follows each delete with a null, so that Kafka can drop the row's messages.
+            (After::TopLevel, b'n') if is_null(text, at.offset)? => {
+                at.pass_all(NULL);
+                nulls.add(line);
                 continue;
             }
             _ => {
@@ -77,7 +86,13 @@ pub fn read(text: &mut Text, mut at: Position, sink: &mut Sink) -> Result<()> {
     if after != After::TopLevel {
         bail!("line {}: the array is never closed; the input may have been cut short", at.line);
     }
+    nulls.note("left out as null", sink);
     Ok(())
+}
+
+fn is_null(text: &mut Text, offset: usize) -> io::Result<bool> {
+    let next = text.byte(offset + NULL.len())?;
+    Ok(text.from(offset).starts_with(NULL) && next.is_none_or(|byte| byte.is_ascii_whitespace()))
 }
 
 /// Moves to the next byte that is not white space.

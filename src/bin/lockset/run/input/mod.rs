@@ -6,6 +6,7 @@ mod encoders;
 mod format;
 mod int96;
 mod json;
+mod occurrences;
 mod rest;
 mod sink;
 mod source;

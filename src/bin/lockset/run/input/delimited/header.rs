@@ -10,6 +10,7 @@ use ahash::{AHashMap, AHashSet};
 use anyhow::{Context, Error, Result, anyhow, bail};
 
 use super::rows::{Row, Rows, is_number};
+use super::strays;
 use crate::run::columns::{Columns, is_same_name};
 use crate::run::input::sink::Sink;
 use crate::run::input::text::{Position, Text};
@@ -22,6 +23,8 @@ const MOST_ROWS: usize = 200;
 const MOST_BYTES: usize = 1 << 20;
 /// How long a pipe that has given rows, but no header, is waited for.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// How long a pipe that has given a header is read for another, before any record runs.
+const SETTLING: Duration = Duration::from_millis(500);
 
 pub struct Header {
     pub delimiter: u8,
@@ -58,9 +61,10 @@ pub fn choose(text: &mut Text, start: Position, sink: &Sink) -> Result<Option<He
                 rows.push(row.clone());
             }
         }
-        let is_exhausted = samples.iter().all(|sample| sample.rows.len() >= eligible);
+        let wanted = if headers.is_empty() { eligible } else { MOST_ROWS };
+        let is_exhausted = samples.iter().all(|sample| sample.rows.len() >= wanted);
         let length = text.from(start.offset).len();
-        let has_enough = !headers.is_empty() && (sink.source.is_pipe() || length > MOST_BYTES);
+        let has_enough = !headers.is_empty() && length > MOST_BYTES;
         if has_enough || is_exhausted || text.has_ended {
             break;
         }
@@ -68,11 +72,15 @@ pub fn choose(text: &mut Text, start: Position, sink: &Sink) -> Result<Option<He
         match (most_rows, sink.check_size(length)) {
             (Some(0), Err(error)) => return Err(error.context(format!("line {}", start.line))),
             (_, Err(_)) => break,
+            (Some(2..), _) if !headers.is_empty() => sink.source.cut_in(SETTLING),
             (Some(2..), _) => sink.source.cut_in(PATIENCE),
+            // With no header, the first row is a record, which must not wait for the second.
+            _ if reading.no_header && !headers.is_empty() => sink.source.cut_in(SETTLING),
             _ => {}
         }
+        let has_rows = most_rows > Some(1) || !headers.is_empty();
         match text.fill() {
-            Err(error) if error.kind() == ErrorKind::TimedOut && most_rows > Some(1) => break,
+            Err(error) if error.kind() == ErrorKind::TimedOut && has_rows => break,
             filled => drop(filled?),
         }
     }
@@ -91,7 +99,12 @@ pub fn choose(text: &mut Text, start: Position, sink: &Sink) -> Result<Option<He
             .try_for_each(|cell| sink.utf8(cell).map(drop))
             .context(header.row.place())?;
         let sample = samples.iter().find(|sample| sample.splitter.delimiter == header.delimiter);
-        if sample.is_some_and(|sample| sample.rows[0].line < header.row.line) {
+        let rows = sample.map_or(&[][..], |sample| &sample.rows);
+        let (above, rest) = rows.split_at(rows.partition_point(|row| row.line < header.row.line));
+        if !reading.no_header {
+            header.check_neighbours(above.last(), rest.get(1..).unwrap_or_default(), sink)?;
+        }
+        if !above.is_empty() {
             let place = header.row.place();
             sink.note(format_args!("the header is on {place}; what is above it is skipped"));
         }
@@ -105,7 +118,7 @@ fn may_be_header(row: &Row, sink: &Sink) -> bool {
     sink.options.reading.no_header
         || row.fault.is_none()
             && !is_json(row)
-            && (row.follows_blank || row.is_widest || !row.cells().any(is_number))
+            && (row.may_start_table() || !row.cells().any(is_number))
 }
 
 fn is_json(row: &Row) -> bool {
@@ -203,13 +216,36 @@ impl Header {
         self.row.filled > 1 && self.row.cells().eq(row.cells())
     }
 
+    /// Refuses a header that the rows around it put in doubt, before even a pipe runs any of them.
+    fn check_neighbours(&self, above: Option<&Row>, below: &[Row], sink: &Sink) -> Result<()> {
+        let is_in_table = above.is_some_and(|above| above.len() == self.row.len());
+        let heads_numbers = below.first().is_some_and(|first| first.cells().any(is_number));
+        if is_in_table && self.row.filled > 1 && !self.row.may_start_table() && !heads_numbers {
+            bail!(
+                "{} could be the header or a record, and no row above it has the command's \
+                 columns; check their names, or give --skip-lines {}",
+                self.row.describe(),
+                self.row.line - 1,
+            );
+        }
+        if let ([first, second, ..], None) = (below, sink.options.reading.skip_lines)
+            && !first.follows_blank
+            && !self.is_repeated_by(first)
+        {
+            strays::check_first(first, second, self)?;
+        }
+        // A narrower row may yet prove to be a footer.
+        let is_rival = |row: &Row| row.filled >= self.row.filled && !self.is_repeated_by(row);
+        let mut pairs = below.windows(2).skip(1).filter(|pair| is_rival(&pair[0]));
+        pairs.try_for_each(|pair| strays::check_later(&pair[0], &pair[1], self))
+    }
+
     /// Refuses a row, however far down, that is plainly the header of another table.
     pub fn check_unrivalled(&self, row: &Row) -> Result<()> {
         let has = |name: &str| row.cells().any(|cell| is_same_name(cell, name));
         let is_reordered = || self.row.filled > 1 && self.names.iter().all(|name| has(name));
-        let starts_table = row.follows_blank || row.is_widest;
         if !row.cells().any(is_number)
-            && (starts_table && self.plan.columns().all(has) || is_reordered())
+            && (row.may_start_table() && self.plan.columns().all(has) || is_reordered())
         {
             let (one, two, above) = (self.row.describe(), row.describe(), row.line - 1);
             bail!(

@@ -3,15 +3,17 @@
 mod footer;
 mod header;
 mod rows;
+mod strays;
 
 use anyhow::{Context, Error, Result, anyhow, bail};
 
-use self::footer::Footer;
+use self::footer::{Footer, is_total};
 use self::header::{DELIMITERS, Header};
-use self::rows::{Row, Rows};
+use self::rows::{Row, Rows, is_number};
+use self::strays::Likeness;
+use super::occurrences::Occurrences;
 use super::sink::Sink;
 use super::text::{Position, Text};
-use crate::run::record::Place;
 
 pub fn read(text: &mut Text, start: Position, sink: &mut Sink) -> Result<()> {
     let Some(header) = header::choose(text, start, sink)? else { return Ok(()) };
@@ -26,60 +28,21 @@ pub fn read(text: &mut Text, start: Position, sink: &mut Sink) -> Result<()> {
     let mut footer = Footer::new(table.width);
     let mut repeats = Occurrences::default();
     while rows.read(text, &mut row, !footer.held.is_empty(), sink)? {
-        if row.follows_blank && footer.held.first().is_some_and(|held| !held.follows_blank) {
-            table.push_all(&mut footer.held, text, sink)?;
-        }
         if has_header && header.is_repeated_by(&row) {
-            repeats.add(&row);
-            continue;
-        }
-        if footer.fits(&row, table.last.as_ref())? {
-            footer.held.push(row.clone());
-            continue;
-        }
-        table.push_all(&mut footer.held, text, sink)?;
-        if footer.is_doubtful(&row, table.last.as_ref()) {
-            footer.held.push(row.clone());
-        } else {
+            table.check_above_repeat(&row, &footer)?;
+            repeats.add(row.place());
+        } else if !footer.hold(&row, table.last.as_ref(), &table.likeness)? {
+            table.push_all(&mut footer.held, text, sink)?;
             table.push(&mut row, text, sink)?;
         }
     }
-    if let Some(row) = footer.held.first().filter(|row| !row.follows_blank) {
-        let advice = "if it is a footer, remove it or put a blank line above it";
-        let fault = match row.len() {
-            1 => table.wrong_width(row),
-            _ => anyhow!("this looks like a row of totals"),
-        };
-        bail!("{}: {fault}; {advice}", row.place());
-    }
+    table.check_footer(&footer)?;
     if let Some(lines) = footer.describe() {
         sink.warn(format_args!("left out as a footer: {lines}"));
     }
     repeats.note("left out as a repeat of the header", sink);
     table.padded.note("padded with empty cells", sink);
     Ok(())
-}
-
-/// Rows of one kind, of which the user is told once.
-#[derive(Default)]
-struct Occurrences {
-    first: Option<Place>,
-    count: u64,
-}
-
-impl Occurrences {
-    fn add(&mut self, row: &Row) {
-        self.first.get_or_insert(row.place());
-        self.count += 1;
-    }
-
-    fn note(&self, what: &str, sink: &Sink) {
-        match (self.first, self.count) {
-            (Some(first), 1) => sink.note(format_args!("{what}: {first}")),
-            (Some(first), count) => sink.note(format_args!("{what}: {count} rows, from {first}")),
-            (None, _) => {}
-        }
-    }
 }
 
 /// Turns rows into records.
@@ -91,6 +54,7 @@ struct Table<'a> {
     labels: Vec<String>,
     json: Vec<u8>,
     last: Option<Row>,
+    likeness: Likeness,
     padded: Occurrences,
 }
 
@@ -107,8 +71,55 @@ impl<'a> Table<'a> {
             labels: header.names.iter().map(label).collect(),
             json: Vec::new(),
             last: None,
+            likeness: Likeness::new(header),
             padded: Occurrences::default(),
         }
+    }
+
+    /// Where files were joined, the footer of one and the title of the next come above a repeat.
+    fn check_above_repeat(&self, repeat: &Row, footer: &Footer) -> Result<()> {
+        let is_title = |row: &&Row| self.header.row.line > 1 && row.filled < repeat.filled;
+        if let Some(row) = footer.held.first().or(self.last.as_ref().filter(is_title)) {
+            bail!(
+                "{} may be a footer or a title, as the header comes again on {}; \
+                 run each file by itself, or remove what is between their records",
+                row.describe(),
+                repeat.place(),
+            );
+        }
+        Ok(())
+    }
+
+    /// At the end of the input, refuses held rows that could as well be records.
+    fn check_footer(&self, footer: &Footer) -> Result<()> {
+        if let Some(row) = footer.held.first().filter(|row| !row.follows_blank) {
+            let advice = "if it is a footer, remove it or put a blank line above it";
+            let fault = match row.len() {
+                1 => self.wrong_width(row),
+                _ => anyhow!("this looks like a row of totals"),
+            };
+            bail!("{}: {fault}; {advice}", row.place());
+        }
+        let is_record = |row: &&Row| self.likeness.admits(row) && !self.is_total(row);
+        if let Some(row) = footer.held.iter().find(is_record) {
+            bail!(
+                "{}: this could be a record or a footer; remove the blank row above it if it is \
+                 a record, or else remove the footer",
+                row.place()
+            );
+        }
+        Ok(())
+    }
+
+    fn is_total(&self, row: &Row) -> bool {
+        self.last.as_ref().is_some_and(|above| is_total(row, above, &self.likeness))
+    }
+
+    /// A payee may be called Total, so this takes a label, only numbers, and a gap.
+    fn is_subtotal(&self, row: &Row) -> bool {
+        self.likeness.has_odd_gap(row)
+            && self.is_total(row)
+            && row.cells().filter(|cell| is_number(cell)).count() + 1 == row.filled
     }
 
     fn push_all(&mut self, rows: &mut Vec<Row>, text: &mut Text, sink: &mut Sink) -> Result<()> {
@@ -119,13 +130,18 @@ impl<'a> Table<'a> {
     fn push(&mut self, row: &mut Row, text: &mut Text, sink: &mut Sink) -> Result<()> {
         if !sink.options.reading.no_header {
             self.header.check_unrivalled(row)?;
+            if let Some(above) = self.last.as_ref().filter(|it| it.follows_blank || sink.count > 1)
+            {
+                strays::check_later(above, row, self.header)?;
+            }
         }
         let place = row.place();
         self.check(row, sink).and_then(|()| self.write(row, sink)).context(place)?;
         sink.push(&self.header.plan, place, sink.utf8(&self.json)?)?;
         if row.len() < self.width {
-            self.padded.add(row);
+            self.padded.add(place);
         }
+        self.likeness.add(row);
         text.release(row.end);
         std::mem::swap(self.last.get_or_insert_default(), row);
         Ok(())
@@ -143,6 +159,16 @@ impl<'a> Table<'a> {
             Err(self.wrong_width(row))
         } else if row.len() < self.width && !row.has_line_end {
             bail!("{}; the input may have been cut short", self.wrong_width(row))
+        } else if self.is_subtotal(row) {
+            bail!(
+                "this looks like a subtotal; remove it, or fill its empty cells if it is a record"
+            )
+        } else if row.len() < self.width && self.likeness.is_remark(row) {
+            bail!(
+                "this short row looks like a remark; remove it, or fill it out to {} cells if it \
+                 is a record",
+                self.width
+            )
         } else {
             Ok(())
         }

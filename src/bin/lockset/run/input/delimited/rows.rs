@@ -41,6 +41,16 @@ impl Row {
         self.cells().next().unwrap_or_default()
     }
 
+    pub fn fills(&self, position: usize) -> bool {
+        let start = position.checked_sub(1).and_then(|before| self.ends.get(before));
+        self.ends.get(position).is_some_and(|end| end > start.unwrap_or(&0))
+    }
+
+    /// Whether it stands out from the rows above it, as a header does.
+    pub fn may_start_table(&self) -> bool {
+        self.follows_blank || self.is_widest
+    }
+
     pub fn len(&self) -> usize {
         self.ends.len()
     }
