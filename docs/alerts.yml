@@ -3,14 +3,14 @@ groups:
   - name: lockset
     rules:
       - alert: LocksetOutage
-        expr: lockset_affected_ratio{finding=~"stalled|failing|input_blocked|unmatched_unlocks"} >= 0.1
+        expr: lockset_affected_ratio{finding=~"stalled|failing|held_back|input_blocked|unmatched_unlocks"} >= 0.1
         for: 1m
         labels: { severity: page }
         annotations:
           summary: "{{ $labels.set }}: {{ $labels.finding }}, for {{ $value | humanizePercentage }} of the work"
 
       - alert: LocksetKeysStuck
-        expr: lockset_findings{finding=~"stalled|failing"} > 0 and lockset_affected_ratio < 0.1
+        expr: lockset_findings{finding=~"stalled|failing|held_back"} > 0 and lockset_affected_ratio < 0.1
         for: 5m
         labels: { severity: warning }
         annotations:
@@ -24,14 +24,16 @@ groups:
           summary: "{{ $labels.set }}: a checkpoint cannot advance, so a restart would repeat work"
 
       - alert: LocksetFillingUp
-        expr: lockset_time_until_full_seconds > 0 < 300 and lockset_buffer_fill_ratio > 0.25
+        expr: >-
+          lockset_time_until_full_seconds > 0 < 300 and lockset_buffer_fill_ratio > 0.25
+          and on (set, job, instance) lockset_findings > 0
         for: 1m
         labels: { severity: page }
         annotations:
           summary: "{{ $labels.set }}: {{ $labels.lock }} is full in {{ $value | humanizeDuration }}"
 
       - alert: LocksetFallingBehind
-        expr: lockset_findings{finding=~"saturated|overloaded|hot_key"} > 0
+        expr: lockset_findings{finding=~"saturated|overloaded|hot_key|throttled"} > 0
         for: 5m
         labels: { severity: warning }
         annotations:

@@ -17,7 +17,7 @@ mod table;
 pub use backon;
 
 pub use self::metrics::{
-    Blockage, Finding, Holder, KeyState, Lag, Metrics, Percentiles, Place, Queue, Report,
+    Blockage, Finding, Holder, KeyState, Lag, Metrics, Percentiles, Place, Queue, Report, Throttle,
     Unfinished, Verdict,
 };
 pub use self::set::{Acquire, Enqueued, Guard, Key, LockSet, Lost, OwnedGuard};

@@ -154,7 +154,8 @@ fn a_healthy_run_over_a_file_logs_nothing_and_a_live_source_that_falls_behind_do
         runtime.block_on(async { tokio::time::timeout(window, all.by_ref().count()).await.ok() })
     };
 
-    (0..3).for_each(|_| _ = run_for_a_window());
+    sender.unbounded_send(0).unwrap();
+    (0..4).for_each(|_| _ = run_for_a_window());
     (0..200_000).for_each(|n| sender.unbounded_send(n).unwrap());
     let began = Instant::now();
     while lines_about("live").is_empty() || began.elapsed() < Duration::from_secs(1) {

@@ -118,12 +118,13 @@ impl Assignment {
 
     /// Where its commits have got to, in offsets, unless it has been revoked.
     pub fn frontier(&self) -> Option<Frontier> {
-        let Frontier { unfinished, dropped, .. } = self.progress.frontier();
+        let Frontier { unfinished, dropped, activity, .. } = self.progress.frontier();
         let offset = |position: Option<u64>| self.offset_at(position?)?.try_into().ok();
         (!self.is_revoked()).then(|| Frontier {
             partition: Some(format!("{}/{}", self.topic, self.partition)),
             unfinished: offset(unfinished),
             dropped: offset(dropped),
+            activity,
         })
     }
 

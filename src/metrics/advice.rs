@@ -1,6 +1,6 @@
 //! What to try for each verdict.
 
-use super::{Blockage, Place, Unfinished, Verdict};
+use super::{Blockage, Place, Throttle, Unfinished, Verdict};
 
 impl<K> Verdict<K> {
     /// What to try, unless it is stable. It names no key.
@@ -33,6 +33,15 @@ impl<K> Verdict<K> {
             }
             Self::Stalled { holder, .. } => for_a_stall(holder.place),
             Self::StalledWithoutKeys { .. } => for_a_stall(Place::Running),
+            Self::HeldBack { .. } => {
+                "mend what failed on the keys in `held_back()`, feed their records in again, and `resume` them"
+            }
+            Self::Throttled { by: Throttle::RatePerKey } => {
+                "raise the quota, or send each key's records together with `in_chunks`"
+            }
+            Self::Throttled { by: Throttle::MaxRunningPerGroup } => {
+                "raise that limit, or slow the group's source"
+            }
             Self::InputBlocked { cause, .. } => for_a_blockage(*cause),
             Self::CheckpointStuck { cause: Unfinished::Dropped, .. } => {
                 "settle each error once it is dealt with; a restart resumes at this record"
@@ -58,7 +67,7 @@ fn for_a_stall(place: Place) -> &'static str {
         }
         Place::Detached => "its reply may be lost: give the Lock a `lease`",
         Place::Running => {
-            "the section may hang: give the Lock a `lease`, and see whether it is being retried"
+            "the section may hang, or be retried again and again: give the Lock a `lease`, and any `on_failure` handler a timeout"
         }
         Place::BackingOff => {
             "its section keeps failing: mend what that calls, or give up without breaking the key's \

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Debug, Display, Formatter};
 
-use super::{Blockage, Finding, Lag, Metrics, Place, Report, Unfinished, Verdict};
+use super::{Blockage, Finding, Lag, Metrics, Place, Report, Throttle, Unfinished, Verdict};
 
 /// A set with many Locks can have more findings than anyone would read.
 const MOST_PRINTED: usize = 8;
@@ -17,6 +17,7 @@ impl Display for Metrics {
             ("cancelled", self.cancelled),
             ("failed", self.failed),
             ("retried", self.retried),
+            ("held back", self.held_back),
             ("expired", self.expired),
             ("forced", self.forced),
             ("late", self.late),
@@ -55,7 +56,7 @@ impl Display for Blockage {
             Self::MaxHeld => "the Lock is at `max_held`",
             Self::Consumer => "the consumer is not taking its outputs",
             Self::Store => "the store has not answered",
-            Self::Source => "the source's lag grows while the Lock waits for it",
+            Self::Source => "the source has more, and is not delivering it",
         })
     }
 }
@@ -99,6 +100,15 @@ impl<K: Debug> Display for Verdict<K> {
                  {backing_off} backing off",
                 Percent(*share),
             ),
+            Self::HeldBack { handed_back } => {
+                write!(f, ": {handed_back} records have come back unrun in the last window")
+            }
+            Self::Throttled { by } => f.write_str(match by {
+                Throttle::RatePerKey => ": records come faster than `rate_per_key` allows",
+                Throttle::MaxRunningPerGroup => {
+                    ": a group's records pile up at `max_running_per_group`"
+                }
+            }),
             Self::InputBlocked { cause, blocked_for } => {
                 write!(f, " for {blocked_for:.1?}: {cause}")
             }
@@ -129,7 +139,7 @@ impl<K: Debug> Display for Finding<K> {
                 _ => write!(f, "{count} {noun}s, ")?,
             }
         }
-        write!(f, "{} of the work)", Percent(self.share))
+        write!(f, "{} of the work)", Percent(self.affected))
     }
 }
 

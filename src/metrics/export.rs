@@ -25,14 +25,15 @@ const SET_COUNTERS: [Series<u64>; 2] = [
 ];
 
 #[rustfmt::skip]
-const LOCK_COUNTERS: [Series<u64>; 10] = [
+const LOCK_COUNTERS: [Series<u64>; 11] = [
     ("lockset_received_total", "Records that asked for keys.", |it| it.metrics.received),
     ("lockset_granted_total", "Records that were granted their keys.", |it| it.metrics.granted),
     ("lockset_released_total", "Holds that ended, for any reason.", |it| it.metrics.released),
     ("lockset_refused_total", "Records that were handed back without a grant.", |it| it.metrics.refused),
     ("lockset_cancelled_total", "Records that were dropped with their operator.", |it| it.metrics.cancelled),
-    ("lockset_failed_total", "Attempts that returned an error.", |it| it.metrics.failed),
+    ("lockset_failed_total", "Attempts that returned an error or panicked.", |it| it.metrics.failed),
     ("lockset_retried_total", "Back-offs that began.", |it| it.metrics.retried),
+    ("lockset_held_back_total", "Records that came back unrun because their key was held back.", |it| it.metrics.held_back),
     ("lockset_expired_total", "Leases that ran out.", |it| it.metrics.expired),
     ("lockset_forced_total", "Holds that were released by force.", |it| it.metrics.forced),
     // The facade's counters are whole numbers.
@@ -90,7 +91,7 @@ impl Exporter {
                 "lockset_affected_ratio",
                 "The largest share of a Lock's work that such a finding holds up.",
             );
-            let share = findings().map(|finding| finding.share).reduce(f64::max);
+            let share = findings().map(|finding| finding.affected).reduce(f64::max);
             self.set(series, labels(&[("finding", kind)]), share, 0.0);
         }
         for lock in &report.locks {

@@ -17,7 +17,7 @@ pub struct Finding<K> {
     /// The name of the Lock, unless it is about the set as a whole.
     pub lock: Option<String>,
     /// An estimate of the share of that Lock's work which it holds up, from 0 to 1.
-    pub share: f64,
+    pub affected: f64,
     /// The records inside the Lock that it holds up.
     pub records: u64,
     /// The keys that it is on, or 0 if it is not a matter of certain keys.
@@ -88,6 +88,18 @@ pub enum Verdict<K> {
         /// The records that are backing off now.
         backing_off: u64,
     },
+    /// Keys are [held back](crate::HandedBack::hold_back), so their records come back unrun.
+    #[non_exhaustive]
+    HeldBack {
+        /// How many have in the last window.
+        handed_back: u64,
+    },
+    /// Records pile up behind a limit that was set on the Lock, though workers are free.
+    #[non_exhaustive]
+    Throttled {
+        /// Which limit.
+        by: Throttle,
+    },
     /// Something other than the workers keeps the input from being read.
     #[non_exhaustive]
     InputBlocked {
@@ -127,8 +139,19 @@ pub enum Blockage {
     Consumer,
     /// The store has not answered for the records that have been read.
     Store,
-    /// The Lock is waiting for its input, and yet the source's [lag](crate::Lock::lag) grows.
+    /// The Lock is waiting for its input, and yet the source's [lag](crate::Lock::lag) says that there is more.
     Source,
+}
+
+/// A limit that keeps records which have their keys from starting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum Throttle {
+    /// [`rate_per_key`](crate::Lock::rate_per_key).
+    RatePerKey,
+    /// [`max_running_per_group`](crate::Process::max_running_per_group).
+    MaxRunningPerGroup,
 }
 
 /// Why a record keeps a checkpoint from advancing.
@@ -145,7 +168,7 @@ pub enum Unfinished {
 impl<K> Verdict<K> {
     /// Every value of [`kind`](Self::kind).
     #[cfg(feature = "metrics")]
-    pub(super) const KINDS: [&'static str; 9] = [
+    pub(super) const KINDS: [&'static str; 11] = [
         "stable",
         "overloaded",
         "hot_key",
@@ -153,6 +176,8 @@ impl<K> Verdict<K> {
         "unmatched_unlocks",
         "saturated",
         "failing",
+        "held_back",
+        "throttled",
         "input_blocked",
         "checkpoint_stuck",
     ];
@@ -167,6 +192,8 @@ impl<K> Verdict<K> {
             Self::UnmatchedUnlocks { .. } => "unmatched_unlocks",
             Self::Saturated { .. } => "saturated",
             Self::Failing { .. } => "failing",
+            Self::HeldBack { .. } => "held_back",
+            Self::Throttled { .. } => "throttled",
             Self::InputBlocked { .. } => "input_blocked",
             Self::CheckpointStuck { .. } => "checkpoint_stuck",
         }
@@ -182,13 +209,13 @@ impl<K> Verdict<K> {
     fn precedence(&self) -> u8 {
         match self {
             Self::UnmatchedUnlocks { .. } => 0,
-            Self::Failing { .. } => 1,
+            Self::Failing { .. } | Self::HeldBack { .. } => 1,
             Self::InputBlocked {
                 cause: Blockage::InputError | Blockage::OrderingWindow, ..
             } => 2,
             Self::Stalled { .. } | Self::StalledWithoutKeys { .. } => 3,
-            Self::HotKey { .. } => 4,
-            Self::Overloaded => 5,
+            Self::Throttled { .. } => 4,
+            Self::HotKey { .. } | Self::Overloaded => 5,
             Self::CheckpointStuck { .. } => 6,
             Self::InputBlocked { .. } => 7,
             Self::Saturated { .. } | Self::Stable => 8,
@@ -197,20 +224,18 @@ impl<K> Verdict<K> {
 }
 
 impl<K> Finding<K> {
-    pub(super) fn new(verdict: Verdict<K>, share: f64) -> Self {
-        let share = share.clamp(0.0, 1.0);
-        Self { verdict, lock: None, share, records: 0, keys: 0, is_routine: false }
+    pub(super) fn new(verdict: Verdict<K>, affected: f64) -> Self {
+        let affected = affected.clamp(0.0, 1.0);
+        Self { verdict, lock: None, affected, records: 0, keys: 0, is_routine: false }
     }
 
     /// Puts the worst first. Those that hold up much of the work go by cause and effect, and the
-    /// others follow by their share.
+    /// others follow by their share. What is routine comes last, so that it hides no stuck key.
     pub(super) fn sort(findings: &mut [Self]) {
-        let rank = |finding: &Self| match finding.verdict {
-            // A run over a file is always saturated, which must not hide a key that is stuck.
-            Verdict::Saturated { .. } if finding.is_routine => u8::MAX,
-            _ if finding.share < WIDE_SHARE => u8::MAX - 1,
-            _ => finding.verdict.precedence(),
+        let rank = |finding: &Self| {
+            let is_wide = finding.affected >= WIDE_SHARE;
+            (finding.is_routine, if is_wide { finding.verdict.precedence() } else { u8::MAX })
         };
-        findings.sort_by(|a, b| rank(a).cmp(&rank(b)).then(b.share.total_cmp(&a.share)));
+        findings.sort_by(|a, b| rank(a).cmp(&rank(b)).then(b.affected.total_cmp(&a.affected)));
     }
 }

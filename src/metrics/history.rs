@@ -26,7 +26,7 @@ pub(super) struct Record {
     pub stopped_for: Nanos,
     /// The counters when a record last succeeded, or none was inside.
     pub last_progress: Point,
-    most_succeeded: u64,
+    pub last_success: Point,
 }
 
 pub(super) struct OpenLock {
@@ -59,7 +59,7 @@ impl Record {
             is_stopped: false,
             stopped_for: 0,
             last_progress: start,
-            most_succeeded: 0,
+            last_success: start,
         }
     }
 
@@ -69,13 +69,16 @@ impl Record {
 
     fn observe(&mut self, now: Nanos, counters: &Counters, window: Nanos) {
         let before = self.series.latest();
-        let point = Point::new(now, &self.metrics(counters), self.statuses.failures.repeated);
+        let point = Point::new(now, &self.metrics(counters), &self.statuses.failures);
         if std::mem::replace(&mut self.is_stopped, self.statuses.stopped > 0) {
             self.stopped_for += now - before.at;
         }
         // A failure is counted before its record is released, so the successes can dip and come back.
-        if point.succeeded() > self.most_succeeded || before.held + before.waiting == 0 {
-            self.most_succeeded = self.most_succeeded.max(point.succeeded());
+        let has_succeeded = point.succeeded() > self.last_success.succeeded();
+        if has_succeeded {
+            self.last_success = point;
+        }
+        if has_succeeded || before.held + before.waiting == 0 {
             self.last_progress = point;
         }
         self.series.observe(point, window);

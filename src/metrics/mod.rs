@@ -29,7 +29,7 @@ use std::time::Duration;
 
 #[cfg(feature = "metrics")]
 pub(crate) use export::Exporter;
-pub use finding::{Blockage, Finding, Unfinished, Verdict};
+pub use finding::{Blockage, Finding, Throttle, Unfinished, Verdict};
 pub(crate) use history::History;
 pub use place::Place;
 pub(crate) use reading::{Gauge, Wait};
@@ -38,7 +38,7 @@ pub(crate) use sampling::Sampling;
 pub use snapshot::Metrics;
 pub use source::Lag;
 pub(crate) use source::{Frontier, Source};
-pub(crate) use status::{Bytes, Failures, LockProfile, LockStatus};
+pub(crate) use status::{Bytes, Failures, LockProfile, LockStatus, OperatorView};
 pub(crate) use survey::{Survey, slices};
 
 use crate::table::Nanos;

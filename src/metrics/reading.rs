@@ -16,6 +16,8 @@ use crate::table::Nanos;
 /// A Lock is still behind if it waits for its input for one part in this many of its time, as it
 /// does for the next block of a file.
 const PARTS_BEHIND: Nanos = 100;
+/// Waits for the input that take less of its time than this may all be for reading a file.
+const IDLE_SHARE: f32 = 0.05;
 
 /// What a Lock needs before it reads another record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -116,8 +118,10 @@ pub(super) struct Waits {
     /// How long it could wait for its input and still be behind.
     allowance: Nanos,
     moved_at: Nanos,
-    /// The total time for which it has waited for its input.
-    pub for_input: Nanos,
+    opened_at: Nanos,
+    has_read: bool,
+    /// The total time for which it has been keeping up and waiting for its input, after its first record.
+    pub idle_for: Nanos,
     /// The share of the last window or so that went on each wait.
     shares: [f32; Wait::ALL.len()],
 }
@@ -131,7 +135,9 @@ impl Waits {
             received,
             allowance: 0,
             moved_at: now,
-            for_input: 0,
+            opened_at: now,
+            has_read: false,
+            idle_for: 0,
             shares: Default::default(),
         }
     }
@@ -147,15 +153,26 @@ impl Waits {
         } else {
             self.allowance -= elapsed;
         }
-        if gauge.has_moved.swap(false, Relaxed) || !is_behind {
+        let has_moved = gauge.has_moved.swap(false, Relaxed);
+        if has_moved || !is_behind {
             self.moved_at = now;
-        }
-        if self.now == Wait::Input {
-            self.for_input += elapsed;
         }
         let weight = elapsed as f32 / (elapsed as f32 + window as f32 / 2.0);
         self.shares.iter_mut().for_each(|share| *share *= 1.0 - weight);
         self.shares[usize::from(self.now.index())] += weight;
+        if self.has_read && self.now == Wait::Input && self.share_of(Wait::Input) >= IDLE_SHARE {
+            self.idle_for += elapsed;
+        }
+        self.has_read |= has_moved;
+    }
+
+    fn share_of(&self, wait: Wait) -> f32 {
+        self.shares[usize::from(wait.index())]
+    }
+
+    /// How long it was open before it fell behind.
+    pub fn kept_up_for(&self) -> Nanos {
+        self.caught_up.0 - self.opened_at
     }
 
     pub fn behind_for(&self) -> Nanos {

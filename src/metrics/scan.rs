@@ -7,8 +7,8 @@ use std::time::Duration;
 use ahash::{AHashMap, AHashSet};
 
 use super::top::Top;
-use super::{History, Holder, Place, Queue};
-use crate::table::{ClientId, HoldView, KeyId, State, Table};
+use super::{History, Holder, OperatorView, Place, Queue};
+use crate::table::{ClientId, HoldView, KeyId, MeterId, State, Table};
 
 pub(super) const LISTED: usize = 5;
 
@@ -19,21 +19,38 @@ pub(super) struct Aged {
     pub old: u64,
 }
 
+impl Aged {
+    fn add(&mut self, is_old: bool) {
+        self.all += 1;
+        self.old += u64::from(is_old);
+    }
+}
+
+/// Keys that have had waiters and no release for the stall limit, and those waiters.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Blocked {
+    pub keys: u64,
+    pub waiters: u64,
+}
+
 /// Counts of one name's holds. A record with several keys counts once.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Holds {
-    /// Those that are still in a buffer.
+    /// Those that are still in a buffer, and those among them that wait only for their turn.
     pub unstarted: Aged,
+    pub ready: Aged,
+    /// Each of these is aged from its start.
     pub started: Aged,
     pub backing_off: u64,
-    /// The keys of the old ones.
+    /// The keys of the old ones, but for those that wait only for their turn.
     pub old_keys: u64,
-    /// The keys that have had waiters and no release for the stall limit, and those waiters.
-    pub blocked_keys: u64,
-    pub blocked_waiters: u64,
+    pub blocked: Blocked,
+    pub blocked_by_ready: Blocked,
+    /// The waiters on keys that wait for their pace.
+    pub behind_paced: u64,
 }
 
-/// A hold, and how long it has been in the way. A grant that only waits for a worker is held up by
+/// A hold, and how long it has been in the way. A grant that only waits for its turn is held up by
 /// others, so it is the last to be blamed.
 type Culprit<D> = Top<(bool, Reverse<u64>), HoldView, (Holder<D>, Duration), 1>;
 
@@ -92,15 +109,22 @@ impl<D> Scan<D> {
         names
     }
 
-    fn add_hold(&mut self, hold: HoldView, first_young: u64) {
+    fn add_hold(&mut self, mut hold: HoldView, first_young: u64) {
+        // A record's wait for a worker is not its section's fault. A guard has no such wait.
+        if hold.meter == MeterId::GUARDS {
+            hold.started = hold.id.serial();
+        }
+        hold.blocking_since = hold.blocking_since.map(|since| since.max(hold.started));
         let (Found { oldest, blocker, slowest, holds, .. }, serial) =
             (&mut self.names[hold.meter.index()], hold.id.serial());
-        let is_old = serial < first_young;
-        let is_started = !matches!(hold.state, State::Granted | State::Deferred | State::Delayed);
+        let (is_old, is_ready) = (hold.started < first_young, hold.state == State::Granted);
+        let is_started = !is_ready && !matches!(hold.state, State::Deferred | State::Delayed);
         oldest.offer(Reverse(serial), serial, hold);
         if hold.is_lead {
-            let count = if is_started { &mut holds.started } else { &mut holds.unstarted };
-            (count.all, count.old) = (count.all + 1, count.old + u64::from(is_old));
+            if is_started { &mut holds.started } else { &mut holds.unstarted }.add(is_old);
+            if is_ready {
+                holds.ready.add(is_old);
+            }
             if hold.state == State::Paused {
                 holds.backing_off += 1;
                 *self.backing_off.entry(hold.client).or_default() += 1;
@@ -108,40 +132,39 @@ impl<D> Scan<D> {
                 *self.unstarted.entry(hold.client).or_default() += 1;
             }
         }
+        if hold.state == State::Delayed {
+            holds.behind_paced += u64::from(hold.depth);
+        }
         if !is_old {
             return;
         }
-        holds.old_keys += 1;
-        let is_to_blame = hold.state != State::Granted;
-        slowest.offer(
-            (is_to_blame, Reverse(serial)),
-            serial,
-            HoldView { blocking_since: None, ..hold },
-        );
+        holds.old_keys += u64::from(!is_ready);
+        let without_waiters = HoldView { blocking_since: None, ..hold };
+        slowest.offer((!is_ready, Reverse(hold.started)), serial, without_waiters);
         let Some(since) = hold.blocking_since.filter(|&since| since < first_young) else { return };
-        blocker.offer((is_to_blame, Reverse(since)), serial, hold);
-        if self.blocked_keys.insert(hold.key.into()) {
-            holds.blocked_keys += 1;
-            holds.blocked_waiters += u64::from(hold.depth);
+        blocker.offer((!is_ready, Reverse(since)), serial, hold);
+        if is_ready || self.blocked_keys.insert(hold.key.into()) {
+            let blocked = if is_ready { &mut holds.blocked_by_ready } else { &mut holds.blocked };
+            blocked.keys += 1;
+            blocked.waiters += u64::from(hold.depth);
         }
     }
 
-    /// Copies out the keys that the last step has listed. `is_runnable` tells whether a client is a
-    /// `process` and, if so, whether it is waiting only to be polled.
+    /// Copies out the keys that the last step has listed.
     pub fn describe<K>(
         &mut self,
         names: &[usize],
         table: &Table<K>,
         history: &History,
         show: impl Fn(&K) -> D,
-        is_runnable: impl Fn(ClientId) -> Option<bool>,
+        operator: impl Fn(ClientId) -> OperatorView,
     ) {
         let age = |serial| history.calendar.age(serial, table.now());
         let is_old = |serial| age(serial) >= history.stall_after / 2;
         let holder = |hold: &HoldView| {
             let holder = history.holder(table, hold, &show);
             let is_ignored = is_old(table.last_seen(hold.client));
-            let is_unpolled = match (is_runnable(hold.client), holder.place) {
+            let is_unpolled = match (operator(hold.client).is_runnable, holder.place) {
                 (
                     Some(is_runnable),
                     Place::Granted | Place::Paced | Place::Running | Place::BackingOff,
@@ -159,7 +182,7 @@ impl<D> Scan<D> {
             found.oldest.describe(holder);
             for culprit in [&mut found.blocker, &mut found.slowest] {
                 culprit.describe(|hold| {
-                    let since = hold.blocking_since.unwrap_or(hold.id.serial());
+                    let since = hold.blocking_since.unwrap_or(hold.started);
                     (holder(hold), Duration::from_nanos(age(since)))
                 });
             }

@@ -33,10 +33,12 @@ pub struct Metrics {
     pub refused: u64,
     /// Records that were dropped with their operator, and guards that were given up before they came.
     pub cancelled: u64,
-    /// Attempts that returned an error.
+    /// Attempts that returned an error or panicked.
     pub failed: u64,
     /// Back-offs that began, after an error or an ended lease.
     pub retried: u64,
+    /// Records that came back unrun because their key was held back. They also count as released.
+    pub held_back: u64,
     /// Leases that ran out.
     pub expired: u64,
     /// Holds that were released by force.
@@ -65,6 +67,7 @@ impl Metrics {
             cancelled,
             failed: statuses.failures.errors,
             retried: statuses.failures.retried,
+            held_back: statuses.failures.held_back,
             expired: counters.expired,
             forced: counters.forced,
             late: counters.late,

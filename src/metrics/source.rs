@@ -2,6 +2,7 @@
 //!
 //! Both are asked for when a report is made, outside the set's mutex, since a lag is the user's code.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use ahash::AHashMap;
@@ -51,13 +52,15 @@ impl Lag {
 }
 
 /// The front of one checkpoint.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Frontier {
     pub partition: Option<String>,
     /// The lowest position that is unfinished, if any is.
     pub unfinished: Option<u64>,
     /// The lowest that will never finish.
     pub dropped: Option<u64>,
+    /// Many records can share a position. This changes when one at the lowest begins or finishes.
+    pub activity: (u64, usize),
 }
 
 type Probe<T> = Option<Box<dyn Fn() -> T + Send + Sync>>;
@@ -74,8 +77,8 @@ pub(crate) struct Source {
 struct Past {
     /// In this series the lag stands for the waiting records.
     lag: Option<Series>,
-    /// When each checkpoint was first found at the position that it is at.
-    found_at: AHashMap<(Option<String>, u64), Nanos>,
+    /// When each checkpoint was first found as it is now.
+    found_at: AHashMap<Frontier, Nanos>,
 }
 
 #[derive(Default)]
@@ -88,7 +91,8 @@ pub(super) struct SourceReading {
 impl Source {
     /// `now` has the Lock's counters, with its backlog as waiting.
     pub(super) fn read(&self, now: Point, window: Nanos) -> SourceReading {
-        let unread = self.lag.as_ref().and_then(|lag| lag());
+        // A lag that panics must not take the rest of the report with it.
+        let unread = self.lag.as_ref().and_then(|lag| catch_unwind(AssertUnwindSafe(lag)).ok()?);
         let frontiers = self.frontiers.as_ref().map(|frontiers| frontiers()).unwrap_or_default();
 
         let mut past = self.past.lock();
@@ -103,9 +107,9 @@ impl Source {
         });
         let earlier = std::mem::take(&mut past.found_at);
         let mut time_at = |frontier: &Frontier| {
-            let place = (frontier.partition.clone(), frontier.dropped.or(frontier.unfinished)?);
-            let since = earlier.get(&place).copied().unwrap_or(now.at);
-            past.found_at.insert(place, since);
+            frontier.unfinished?;
+            let since = earlier.get(frontier).copied().unwrap_or(now.at);
+            past.found_at.insert(frontier.clone(), since);
             Some(now.at.saturating_sub(since))
         };
         let frontiers = frontiers.into_iter().map(|it| (time_at(&it).unwrap_or(0), it));

@@ -26,6 +26,27 @@ pub(crate) struct Failures {
     pub repeated: u64,
     /// The failures that were followed by a back-off.
     pub retried: u64,
+    /// The attempts that failed, each of which can have had many records.
+    pub attempts: u64,
+    /// The records that came back unrun, since their key is held back.
+    pub held_back: u64,
+}
+
+impl Failures {
+    fn add(&mut self, old: &Self, new: &Self) {
+        self.errors += new.errors - old.errors;
+        self.repeated += new.repeated - old.repeated;
+        self.retried += new.retried - old.retried;
+        self.attempts += new.attempts - old.attempts;
+        self.held_back += new.held_back - old.held_back;
+    }
+}
+
+/// What a set knows of one of its clients.
+pub(crate) struct OperatorView {
+    /// If it is a `process`, whether it is waiting only to be polled.
+    pub is_runnable: Option<bool>,
+    pub held_back_keys: usize,
 }
 
 /// What a Lock says once, as it opens.
@@ -35,6 +56,7 @@ pub(crate) struct LockProfile {
     pub max_waiting: usize,
     /// `None` for the pair.
     pub workers: Option<usize>,
+    pub has_groups: bool,
     pub gauge: Arc<Gauge>,
     pub source: Weak<Source>,
 }
@@ -63,8 +85,6 @@ impl Statuses {
         self.buffered_bytes = self.buffered_bytes - old.bytes.used + new.bytes.used;
         self.stopped =
             self.stopped - usize::from(old.stop.is_some()) + usize::from(new.stop.is_some());
-        self.failures.errors += new.failures.errors - old.failures.errors;
-        self.failures.repeated += new.failures.repeated - old.failures.repeated;
-        self.failures.retried += new.failures.retried - old.failures.retried;
+        self.failures.add(&old.failures, &new.failures);
     }
 }

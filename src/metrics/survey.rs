@@ -10,7 +10,7 @@ use super::scan::{Found, LISTED, Scan};
 use super::source::SourceReading;
 use super::timings::LockTimes;
 use super::trend::{Point, Trend};
-use super::{Finding, History, Lag, Metrics, Report, Verdict, Wait};
+use super::{Finding, History, Lag, Metrics, OperatorView, Report, Verdict, Wait};
 use crate::table::{ClientId, MeterId, Nanos, Table};
 
 const IDS_PER_STEP: usize = 2048;
@@ -28,15 +28,16 @@ struct Copied {
     metrics: Metrics,
     trend: Trend,
     last_progress: Point,
+    last_success: Point,
     stopped_for: Nanos,
     times: LockTimes,
 }
 
 impl Copied {
     fn new(name: &str, metrics: Metrics, record: &Record, window: Nanos, times: LockTimes) -> Self {
-        let Record { last_progress, stopped_for, .. } = *record;
+        let Record { last_progress, last_success, stopped_for, .. } = *record;
         let (name, trend) = (name.to_owned(), record.series.trend(window));
-        Self { name, metrics, trend, last_progress, stopped_for, times }
+        Self { name, metrics, trend, last_progress, last_success, stopped_for, times }
     }
 
     fn into_report<D: Clone>(self, mut findings: Vec<Finding<D>>) -> Report<D> {
@@ -90,26 +91,25 @@ impl<D: Clone> Survey<D> {
         }
     }
 
-    /// Does the next piece of the work, and says whether that was the last. `is_runnable` tells
-    /// whether a client is a `process` and, if so, whether it is waiting only to be polled.
+    /// Does the next piece of the work, and says whether that was the last.
     pub fn step<K>(
         &mut self,
         name: &str,
         table: &Table<K>,
         history: &mut History,
         show: impl Fn(&K) -> D,
-        is_runnable: impl Fn(ClientId) -> Option<bool>,
+        operator: impl Fn(ClientId) -> OperatorView,
     ) -> bool {
         self.scan.cover_names(history.names.len());
         self.locks.resize_with(history.names.len(), Vec::new);
         if self.next_id < table.end() {
             let touched = self.scan.scan(table, history, self.next_id..self.next_id + IDS_PER_STEP);
             self.next_id += IDS_PER_STEP;
-            self.scan.describe(&touched, table, history, show, is_runnable);
+            self.scan.describe(&touched, table, history, show, operator);
             return false;
         }
         // Locks that keep opening must not keep the names from their turn.
-        if self.names.is_empty() && self.copy_locks(table, history, is_runnable) {
+        if self.names.is_empty() && self.copy_locks(table, history, operator) {
             return false;
         }
         for index in (self.names.len()..history.names.len()).take(NAMES_PER_STEP) {
@@ -132,7 +132,7 @@ impl<D: Clone> Survey<D> {
         &mut self,
         table: &Table<K>,
         history: &mut History,
-        is_runnable: impl Fn(ClientId) -> Option<bool>,
+        operator: impl Fn(ClientId) -> OperatorView,
     ) -> bool {
         let mut locks = history.open_locks.range_mut((self.last_lock, Unbounded));
         for (&client, lock) in locks.by_ref().take(LOCKS_PER_STEP) {
@@ -142,7 +142,7 @@ impl<D: Clone> Survey<D> {
                 Wait::Nothing => 0,
                 Wait::Input => lock.profile.gauge.input_ignored_for(),
                 Wait::Poll => since_last_round,
-                _ if is_runnable(client) == Some(true) => since_last_round,
+                _ if operator(client).is_runnable == Some(true) => since_last_round,
                 _ => 0,
             };
             let unstarted = self.scan.unstarted.remove(&client).unwrap_or(0);
@@ -152,6 +152,7 @@ impl<D: Clone> Survey<D> {
                 waits: lock.waits,
                 buffered: (table.held_and_waiting(client).1 + unstarted) as u64,
                 backing_off: self.scan.backing_off.remove(&client).unwrap_or(0) as u64,
+                held_back_keys: operator(client).held_back_keys as u64,
                 unpolled_for,
                 source: SourceReading::default(),
             });
@@ -168,7 +169,7 @@ impl<D: Clone> Survey<D> {
             window,
             stall_after,
             trend: set.trend,
-            blocked_waiters: scan.names.iter().map(|found| found.holds.blocked_waiters).sum(),
+            blocked_waiters: scan.names.iter().map(|found| found.holds.blocked.waiters).sum(),
             blocked_keys: scan.blocked_keys,
         };
         let (mut reports, mut findings, mut deepest) = (Vec::new(), Vec::new(), Vec::new());
@@ -223,6 +224,7 @@ fn gather<'a, D>(
         is_guards,
         trend: name.trend,
         last_progress: name.last_progress,
+        last_success: name.last_success,
         locks,
         holds: found.holds,
         deepest: found.deepest.into_list(),

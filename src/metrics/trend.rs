@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::Metrics;
+use super::{Failures, Metrics};
 use crate::table::Nanos;
 
 /// How many windows of the past are kept.
@@ -18,19 +18,17 @@ pub(super) struct Point {
     pub unmatched: u64,
     pub held: u64,
     pub waiting: u64,
-    pub errors: u64,
     pub expired: u64,
-    /// Errors and ended leases after a record's first attempt.
-    pub repeated: u64,
-    pub retried: u64,
+    pub failures: Failures,
     /// The sum of the squares of the changes in `waiting` from each step of a series to the next.
     pub jitter: f64,
 }
 
 impl Point {
-    pub fn new(at: Nanos, metrics: &Metrics, repeated: u64) -> Self {
-        let Metrics { received, released, refused, unmatched, held, waiting, .. } = *metrics;
-        let Metrics { failed: errors, expired, retried, .. } = *metrics;
+    pub fn new(at: Nanos, metrics: &Metrics, &failures: &Failures) -> Self {
+        let Metrics { received, released, refused, unmatched, held, waiting, expired, .. } =
+            *metrics;
+        let jitter = 0.0;
         Self {
             at,
             received,
@@ -39,17 +37,16 @@ impl Point {
             unmatched,
             held,
             waiting,
-            errors,
             expired,
-            repeated,
-            retried,
-            jitter: 0.0,
+            failures,
+            jitter,
         }
     }
 
-    /// The releases, less those of records that had failed for good.
+    /// The releases, less those of records that had failed for good or were not run.
     pub fn succeeded(&self) -> u64 {
-        self.released.saturating_sub((self.errors + self.expired).saturating_sub(self.retried))
+        let Failures { errors, retried, held_back, .. } = self.failures;
+        self.released.saturating_sub((errors + self.expired + held_back).saturating_sub(retried))
     }
 }
 
@@ -70,7 +67,9 @@ pub(super) struct Change {
     pub errors: f64,
     pub expired: f64,
     pub repeated: f64,
-    jitter: f64,
+    pub failed_attempts: f64,
+    pub held_back: f64,
+    pub jitter: f64,
 }
 
 impl Trend {
@@ -125,9 +124,11 @@ impl Change {
             refused: by(|point| point.refused),
             unmatched: by(|point| point.unmatched),
             growth: by(|point| point.waiting),
-            errors: by(|point| point.errors),
+            errors: by(|point| point.failures.errors),
             expired: by(|point| point.expired),
-            repeated: by(|point| point.repeated),
+            repeated: by(|point| point.failures.repeated),
+            failed_attempts: by(|point| point.failures.attempts),
+            held_back: by(|point| point.failures.held_back),
             jitter: to.jitter - from.jitter,
         }
     }

@@ -8,7 +8,7 @@ use tokio::time::MissedTickBehavior;
 use tokio_stream::wrappers::IntervalStream;
 
 use super::{Key, LockSet, TableAccess};
-use crate::metrics::{Holder, KeyState, Report, Survey, slices};
+use crate::metrics::{Holder, KeyState, OperatorView, Report, Survey, slices};
 use crate::table::Forced;
 
 impl<K: Key + Clone> LockSet<K> {
@@ -164,10 +164,11 @@ impl<K> TableAccess<'_, K> {
         show: impl Fn(&K) -> D,
     ) -> bool {
         let state = self.state();
-        let is_runnable = |client| {
-            let operator = state.operators.get(&client).filter(|operator| operator.runs_sections);
-            Some(operator?.signal.is_awake())
+        let operator = |client| OperatorView {
+            is_runnable: (state.operators.get(&client).filter(|operator| operator.runs_sections))
+                .map(|operator| operator.signal.is_awake()),
+            held_back_keys: state.held_back.get(&client).map_or(0, |keys| keys.len()),
         };
-        survey.step(name, &state.table, &mut state.history, show, is_runnable)
+        survey.step(name, &state.table, &mut state.history, show, operator)
     }
 }

@@ -146,7 +146,7 @@ impl<B: Buffer, M: Mode> Lock<B, M> {
     /// say whether it is [falling behind](crate::Lag). `unread` may answer `None` when it does not know.
     ///
     /// It is called for each report, on that report's thread, and by the watchdog's thread a few
-    /// times in each window. So it should not block. A Kafka consumer gives its own lag.
+    /// times in each window. So it should not block. A panic in it counts as `None`. A Kafka consumer gives its own lag.
     ///
     /// ```
     /// use futures::{StreamExt, stream};

@@ -67,6 +67,8 @@ pub enum State {
 pub(super) struct Hold {
     pub serial: u64,
     pub token: u64,
+    /// The serial at which it was first used or, until then, granted.
+    pub started: u64,
     key: KeyId,
     pub client: ClientId,
     /// The other holders of the same key.
@@ -135,6 +137,7 @@ impl<K> Table<K> {
         let hold = Hold {
             serial,
             token: serial,
+            started: serial,
             key: KeyId(NIL),
             client: client_id,
             links: Links::NONE,
@@ -178,9 +181,12 @@ impl<K> Table<K> {
     /// been revoked, which its client hears of as an event.
     #[inline(always)]
     pub fn start(&mut self, id: HoldId, state: State, tag: u32) -> bool {
+        let serial = self.serials.next();
         let Some(hold) = self.live_mut(id) else { return false };
-        if let State::Cancelling(_) = hold.state {
-            return false;
+        match hold.state {
+            State::Cancelling(_) => return false,
+            State::Granted => hold.started = serial,
+            _ => {}
         }
         (hold.state, hold.tag) = (state, tag);
         // A lease that started at the grant runs on.

@@ -14,6 +14,8 @@ use super::{
 pub struct HoldView {
     pub id: HoldId,
     pub token: u64,
+    /// The serial at which it was first used or, until then, granted.
+    pub started: u64,
     /// Whether this is the first of its keys.
     pub is_lead: bool,
     pub key: KeyId,
@@ -96,6 +98,7 @@ impl<K> Table<K> {
         Some(HoldView {
             id: hold.id(),
             token: hold.token,
+            started: lead.started,
             is_lead: std::ptr::eq(hold, lead),
             key: hold.key()?,
             client: hold.client,

@@ -40,13 +40,15 @@ tests:
           - exp_labels: { severity: warning, set: bad, finding: checkpoint_stuck }
             exp_annotations: { summary: "bad: a checkpoint cannot advance, so a restart would repeat work" }
 
-  # A buffer that stays full, as it does on a file, is left to the findings.
+  # A file fills the buffer too, and has only routine findings.
   - interval: 1m
     input_series:
       - { series: 'lockset_time_until_full_seconds{set="bad",lock="credits"}', values: 240-60x3 }
       - { series: 'lockset_buffer_fill_ratio{set="bad",lock="credits"}', values: 0.5+0.1x3 }
-      - { series: 'lockset_time_until_full_seconds{set="ok",lock="credits"}', values: 0x3 }
-      - { series: 'lockset_buffer_fill_ratio{set="ok",lock="credits"}', values: 1x3 }
+      - { series: 'lockset_time_until_full_seconds{set="ok",lock="credits"}', values: 240-60x3 }
+      - { series: 'lockset_buffer_fill_ratio{set="ok",lock="credits"}', values: 0.5+0.1x3 }
+      - { series: 'lockset_findings{set="bad",finding="hot_key"}', values: 1x3 }
+      - { series: 'lockset_findings{set="ok",finding="hot_key"}', values: 0x3 }
     alert_rule_test:
       - eval_time: 2m
         alertname: LocksetFillingUp

@@ -1,56 +1,15 @@
 //! The evidence in each finding, the causes of a blocked input, and the lag.
 
 use std::future::pending;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use futures::{FutureExt, Stream, StreamExt, stream};
-use lockset::{Blockage, Checkpoint, LockSet, LockStreamExt, Report, Unfinished, Verdict};
+use futures::{FutureExt, StreamExt, stream};
+use lockset::{Blockage, Checkpoint, LockSet, LockStreamExt, Unfinished, Verdict};
 use tokio::time::{Instant, sleep};
 
-use crate::support::{arriving, assert_near, assert_says, ms, run_for, secs};
-
-fn kinds(report: &Report<u64>) -> Vec<&str> {
-    report.findings.iter().map(|finding| finding.verdict.kind()).collect()
-}
-
-#[track_caller]
-fn blockage(report: &Report<u64>) -> (Blockage, Duration) {
-    match report.verdict {
-        Verdict::InputBlocked { cause, blocked_for, .. } => (cause, blocked_for),
-        _ => panic!("the input is not blocked in:\n{report}"),
-    }
-}
-
-/// Polls a pipeline for this many seconds, with a report after each, and returns the last.
-async fn watch(
-    seconds: u64,
-    set: &LockSet<u64>,
-    pipeline: &mut (impl Stream + Unpin),
-) -> Report<u64> {
-    for _ in 1..seconds {
-        run_for(secs(1), pipeline).await;
-        set.report();
-    }
-    run_for(secs(1), pipeline).await;
-    set.report()
-}
-
-/// `input`, and a lag for it if `total` of its records exist at each time.
-fn with_lag(
-    input: impl Stream<Item = u64>,
-    total: fn(Duration) -> u64,
-) -> (impl Stream<Item = u64>, impl Fn() -> Option<u64> + Send + Sync) {
-    let (read, start) = (Arc::new(AtomicU64::new(0)), Instant::now());
-    let (counted, runtime) = (read.clone(), tokio::runtime::Handle::current());
-    let lag = move || {
-        // The watchdog calls this too, from a thread that is not on the paused clock.
-        let _clock = runtime.enter();
-        Some(total(start.elapsed()).saturating_sub(read.load(Relaxed)))
-    };
-    (input.inspect(move |_| _ = counted.fetch_add(1, Relaxed)), lag)
-}
+use crate::support::{
+    arriving, assert_near, assert_says, blockage, kinds, ms, run_for, secs, watch, with_lag,
+};
 
 #[tokio::test(start_paused = true)]
 async fn a_lag_that_grows_is_measured_and_shows_saturation_within_two_windows() {
@@ -113,7 +72,7 @@ async fn workers_that_mostly_hang_are_a_stall_and_not_a_call_for_more() {
         .lock_by(&set, |n| *n)
         .process(8, |n| async move { if n < 6 { pending().await } else { sleep(ms(100)).await } });
     let report = watch(65, &set, &mut pipeline).await;
-    assert_eq!((kinds(&report), report.findings[0].share), (vec!["stalled"], 0.75));
+    assert_eq!((kinds(&report), report.findings[0].affected), (vec!["stalled"], 0.75));
 }
 
 #[tokio::test(start_paused = true)]

@@ -129,7 +129,8 @@ async fn one_dead_customer_among_two_thousand_is_not_an_outage_of_the_set() {
 #[tokio::test(start_paused = true)]
 async fn a_small_stall_does_not_hide_a_hot_key() {
     let set = LockSet::<u64>::new("set");
-    let input = stream::iter([5, 5]).chain(stream::repeat(7)).lock_by(&set, |key| *key);
+    let burst = stream::once(sleep(secs(11))).flat_map(|()| stream::repeat(7));
+    let input = stream::iter([5, 5]).chain(burst).lock_by(&set, |key| *key);
     let mut pipeline = input.process(8, |key| async move {
         one_hangs(key).await;
         sleep(ms(100)).await;

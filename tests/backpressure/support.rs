@@ -1,9 +1,11 @@
 //! Small pipelines on the paused clock.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures::{Stream, StreamExt, stream};
-use lockset::{LockSet, LockStreamExt, Place, Report, Verdict};
+use lockset::{Blockage, LockSet, LockStreamExt, Place, Report, Verdict};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 pub const fn ms(count: u64) -> Duration {
@@ -67,4 +69,45 @@ pub async fn hot_set() -> (LockSet<&'static str>, impl Stream) {
     let mut pipeline = lock.process(8, |_| sleep(ms(100)));
     run_for(ms(20_010), &mut pipeline).await;
     (set, pipeline)
+}
+
+pub fn kinds(report: &Report<u64>) -> Vec<&str> {
+    report.findings.iter().map(|finding| finding.verdict.kind()).collect()
+}
+
+#[track_caller]
+pub fn blockage(report: &Report<u64>) -> (Blockage, Duration) {
+    match report.verdict {
+        Verdict::InputBlocked { cause, blocked_for, .. } => (cause, blocked_for),
+        _ => panic!("the input is not blocked in:\n{report}"),
+    }
+}
+
+/// Polls a pipeline for this many seconds, with a report after each, and returns the last.
+pub async fn watch(
+    seconds: u64,
+    set: &LockSet<u64>,
+    pipeline: &mut (impl Stream + Unpin),
+) -> Report<u64> {
+    for _ in 1..seconds {
+        run_for(secs(1), pipeline).await;
+        set.report();
+    }
+    run_for(secs(1), pipeline).await;
+    set.report()
+}
+
+/// `input`, and a lag for it if `total` of its records exist at each time.
+pub fn with_lag(
+    input: impl Stream<Item = u64>,
+    total: fn(Duration) -> u64,
+) -> (impl Stream<Item = u64>, impl Fn() -> Option<u64> + Send + Sync) {
+    let (read, start) = (Arc::new(AtomicU64::new(0)), Instant::now());
+    let (counted, runtime) = (read.clone(), tokio::runtime::Handle::current());
+    let lag = move || {
+        // The watchdog calls this too, from a thread that is not on the paused clock.
+        let _clock = runtime.enter();
+        Some(total(start.elapsed()).saturating_sub(read.load(Relaxed)))
+    };
+    (input.inspect(move |_| _ = counted.fetch_add(1, Relaxed)), lag)
 }

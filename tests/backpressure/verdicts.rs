@@ -85,8 +85,10 @@ async fn a_lone_waiter_is_no_hot_key_when_max_held_stops_the_input() {
     let keys = stream::iter([0, 0, 1, 2, 3]);
     let mut requests = keys.lock_by(&set, |key| *key).max_held(3).map(Locked::detach);
     run_for(secs(1), &mut requests).await;
-    assert_eq!((set.metrics().waiting, set.report().findings.len()), (1, 1));
-    assert_says(&set.report(), "input_blocked", &["at `max_held`"]);
+    assert_eq!((set.metrics().waiting, set.report().verdict), (1, Verdict::Stable));
+    run_for(secs(10), &mut requests).await;
+    assert_says(&set.report(), "stalled", &["at `max_held`"]);
+    assert_eq!(set.report().findings.len(), 2);
 }
 
 #[tokio::test(start_paused = true)]

@@ -40,5 +40,5 @@ async fn a_record_that_stops_the_commits_is_named_by_partition_and_offset() {
         panic!("{finding}")
     };
     assert_eq!((position, partition, cause), (2, Some(format!("{topic}/1")), Unfinished::Dropped));
-    assert_eq!(finding.share, 0.5);
+    assert_eq!(finding.affected, 0.5);
 }

@@ -8,6 +8,7 @@ mod failures;
 mod input;
 mod queues;
 mod stalls;
+mod throttles;
 mod unlocks;
 
 use std::time::Duration;
@@ -41,6 +42,7 @@ pub(super) struct Evidence<'a, K> {
     pub trend: Trend,
     /// The counters when a record last succeeded, or none was inside.
     pub last_progress: Point,
+    pub last_success: Point,
     pub locks: Vec<LockEvidence>,
     pub holds: Holds,
     /// Each with the id of its key.
@@ -59,6 +61,7 @@ pub(super) struct LockEvidence {
     pub waits: Waits,
     pub buffered: u64,
     pub backing_off: u64,
+    pub held_back_keys: u64,
     /// How long it has had something to read, and has not been polled.
     pub unpolled_for: Nanos,
     pub source: SourceReading,
@@ -89,7 +92,7 @@ impl LockEvidence {
 impl<K: Clone> Evidence<'_, K> {
     /// The findings of the name's own report.
     pub fn findings(&self, name: &str) -> Vec<Finding<K>> {
-        self.judge(name, self.holds.blocked_keys > 0)
+        self.judge(name, self.holds.blocked.keys > 0)
     }
 
     /// The same, but for a queue behind another name's stall, which the set reports as that stall.
@@ -98,24 +101,31 @@ impl<K: Clone> Evidence<'_, K> {
     }
 
     fn judge(&self, name: &str, leaves_out_stalled_keys: bool) -> Vec<Finding<K>> {
-        let (stall, is_stuck) = (self.stalled(), self.is_stuck() || self.are_most_holds_stuck());
-        let mut capacity = Vec::new();
-        if self.is_pressed() && !(is_stuck && stall.is_some()) {
+        let stall = self.stalled();
+        let is_mostly_stuck = self.is_stuck() || self.are_most_holds_stuck();
+        let mut capacity = Vec::from_iter(self.throttled());
+        if self.is_pressed() && !(is_mostly_stuck && stall.is_some()) {
             let is_stalled = |key| self.set.blocked_keys.contains(&key);
             let hot =
                 self.hot_keys().filter(|(key, _)| !(leaves_out_stalled_keys && is_stalled(*key)));
             capacity.extend(hot.map(|(_, finding)| finding));
-            if capacity.is_empty() && !self.lacks_workers() {
+            if capacity.is_empty() && !self.lacks_workers() && !self.is_a_group_at_its_limit() {
                 capacity.extend(self.overloaded());
             }
         }
-        if !is_stuck {
+        if !is_mostly_stuck {
             capacity.extend(self.saturated());
         }
-        let is_routine = self.is_routine();
+        let is_routine = self.is_routine() && !self.is_stuck();
         capacity.iter_mut().for_each(|finding| finding.is_routine = is_routine);
 
-        let faults = [self.failing(), stall, self.input_blocked(), self.checkpoint_stuck()];
+        let faults = [
+            self.failing(),
+            self.held_back(),
+            stall,
+            self.input_blocked(),
+            self.checkpoint_stuck(),
+        ];
         let findings = faults.into_iter().flatten().chain(capacity);
         findings.map(|finding| Finding { lock: Some(name.to_owned()), ..finding }).collect()
     }

@@ -59,11 +59,11 @@ impl<K: Clone> Evidence<'_, K> {
     }
 
     /// The share of the arrivals that is not getting through. A full buffer holds up all of them.
-    fn shortfall(&self) -> f64 {
+    pub(super) fn shortfall(&self) -> f64 {
         let recent = self.trend.change(1, 0);
         match self.is_stopped_by(Blockage::BufferFull) {
             true => 1.0,
-            false => (recent.growth + recent.refused) / recent.arrived.max(1.0),
+            false => ((recent.growth + recent.refused) / recent.arrived.max(1.0)).clamp(0.0, 1.0),
         }
     }
 

@@ -76,14 +76,17 @@ impl<K> Connection<K> {
     }
 
     /// `workers` is `None` for the pair.
-    pub(super) fn open(&mut self, workers: Option<usize>) -> ClientId {
+    pub(super) fn open(&mut self, workers: Option<usize>, has_groups: bool) -> ClientId {
         let mut table = self.set.table();
         table.read_clock();
         let meter = table.meter_named(self.name.clone());
         let client = table.open(meter, self.terms.clone());
         let source = self.source.as_ref().map(Arc::downgrade).unwrap_or_default();
         let (max_waiting, gauge) = (self.max_waiting, self.gauge.clone());
-        table.add_lock(client, LockProfile { meter, max_waiting, workers, gauge, source });
+        table.add_lock(
+            client,
+            LockProfile { meter, max_waiting, workers, has_groups, gauge, source },
+        );
         let runs_sections = workers.is_some();
         let signal = self.listener.signal.clone();
         table.state().operators.insert(client, Operator { signal, runs_sections });

@@ -156,8 +156,8 @@ impl<B: Buffer> Intake<B> {
         // A section's time in its lane is not its fault, so its lease starts with the attempt.
         connection.terms.lease_starts_at_grant = !runs_sections && !exchange.scheduler.has_groups();
         connection.terms.is_revocable = is_revocable;
-        exchange.client =
-            connection.open(runs_sections.then(|| exchange.scheduler.workers.limit()));
+        let workers = runs_sections.then(|| exchange.scheduler.workers.limit());
+        exchange.client = connection.open(workers, exchange.scheduler.has_groups());
     }
 
     /// Whether it can still be polled, after a panic.

@@ -41,10 +41,10 @@ impl<B: Buffer> Intake<B> {
         let is_busy = scheduler.workers.free() == 0;
         match stop {
             Some(cause @ (Blockage::InputError | Blockage::Consumer)) => Wait::Blocked(cause),
-            _ if self.input.is_closed => Wait::Nothing,
             // Records that could start show that the workers are the limit, whatever else is full.
             _ if scheduler.has_ready() && is_busy => Wait::Worker,
             _ if scheduler.has_ready() => Wait::Poll,
+            _ if self.input.is_closed => Wait::Nothing,
             Some(cause) => Wait::Blocked(cause),
             None if self.input.is_dry => Wait::Input,
             None if is_busy => Wait::Worker,

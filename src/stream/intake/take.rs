@@ -7,7 +7,7 @@ use crate::stream::error::{Cause, Outage};
 use crate::stream::progress::Origins;
 use crate::stream::scheduler::jobs::Kinship;
 use crate::stream::scheduler::{Lane, WorkerId};
-use crate::table::HoldId;
+use crate::table::{HoldId, Reason};
 
 /// What comes with a job's work.
 pub(in crate::stream) struct Belongings<'a, K> {
@@ -99,6 +99,9 @@ impl<B: Buffer> Intake<B> {
         }
         exchange.second.iter_mut().for_each(|second| drop(second.take(&slots)));
         exchange.scheduler.forget(Lane::New, &slots);
+        if reason == Reason::HeldBack {
+            self.failures().held_back += slots.len() as u64;
+        }
         let cause = Cause::Lock(reason);
         match self.buffer.take(&mut slots, None) {
             Ok(work) => self.return_work(&slots, work, cause),

@@ -317,7 +317,13 @@ where
                 self.fail(worker, job(permit), Failure::LeaseEnded);
             }
             Outcome::Cancelled(why) => self.stop_on(worker, job(permit), why),
-            Outcome::Panicked(panic) => self.give_up(worker, permit, panic),
+            Outcome::Panicked(panic) => {
+                // A handler's record has been counted already.
+                if !is_a_handler {
+                    self.count_failure(&permit, true, 1);
+                }
+                self.give_up(worker, permit, panic);
+            }
         }
     }
 }

@@ -115,9 +115,7 @@ where
         failure: Failure<S::Error>,
     ) {
         let error = if let Failure::Error(error) = &failure { Some(error) } else { None };
-        let (totals, records) = (self.intake.failures(), job.permit.holds().len() as u64);
-        totals.errors += if error.is_some() { records } else { 0 };
-        totals.repeated += if job.attempts.begun > 1 { records } else { 0 };
+        self.count_failure(&job.permit, error.is_some(), job.attempts.begun);
         let decide = || self.failures.policy.as_mut()?.back_off(error, &mut job.attempts);
         match catch_unwind(AssertUnwindSafe(decide)) {
             Ok(Some(delay)) => self.back_off(worker, job, delay),
@@ -127,6 +125,19 @@ where
             Ok(None) => self.hand_back_failed(worker, job, failure),
             Err(panic) => self.give_up(worker, job.permit, panic),
         }
+    }
+
+    /// The table counts a lease that has ended, so that is not an error here.
+    pub(super) fn count_failure(
+        &mut self,
+        permit: &Permit<B::Key>,
+        is_an_error: bool,
+        attempt: u32,
+    ) {
+        let (totals, records) = (self.intake.failures(), permit.holds().len() as u64);
+        totals.attempts += 1;
+        totals.errors += if is_an_error { records } else { 0 };
+        totals.repeated += if attempt > 1 { records } else { 0 };
     }
 
     /// A job whose back-off would outlast a drain comes back at once.

@@ -40,6 +40,8 @@ pub(super) struct Positions {
     unfinished: BTreeMap<u64, Unfinished>,
     pub highest: Option<u64>,
     before_highest: Option<u64>,
+    /// How many records have begun at the position of the one before.
+    repeats: u64,
     pub is_unique: bool,
     is_attached: bool,
     input_ended: bool,
@@ -105,8 +107,12 @@ impl Positions {
         }
     }
 
-    pub fn lowest(&self) -> Option<u64> {
-        self.unfinished.keys().next().copied()
+    pub fn frontier(&self) -> Frontier {
+        let lowest = self.unfinished.first_key_value();
+        let unfinished = lowest.map(|(position, _)| *position);
+        let repeats = if unfinished == self.highest { self.repeats } else { 0 };
+        let activity = (repeats, lowest.map_or(0, |(_, lowest)| lowest.records));
+        Frontier { partition: None, unfinished, dropped: self.abandoned, activity }
     }
 
     /// Whether nothing is left that could yet finish. Positions must not repeat.
@@ -116,6 +122,7 @@ impl Positions {
 
     pub fn begin(&mut self, position: u64) {
         self.input_ended = false;
+        self.repeats += u64::from(Some(position) == self.highest);
         if Some(position) > self.highest {
             self.before_highest = self.highest.replace(position);
         }

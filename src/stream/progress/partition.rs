@@ -54,8 +54,7 @@ impl Partition {
 
     /// Where its checkpoint has got to, for reports.
     pub(crate) fn frontier(&self) -> Frontier {
-        let positions = self.positions();
-        Frontier { partition: None, unfinished: positions.lowest(), dropped: positions.abandoned }
+        self.positions().frontier()
     }
 
     /// Whether nothing is left that could yet finish.
