@@ -17,8 +17,8 @@ mod table;
 pub use backon;
 
 pub use self::metrics::{
-    Blockage, Finding, Holder, KeyState, Lag, Metrics, Percentiles, Place, Queue, Report, Throttle,
-    Unfinished, Verdict,
+    Blockage, CheckpointBlockage, Finding, Holder, KeyState, Lag, Metrics, Percentiles, Place,
+    Queue, Report, Throttle, Verdict,
 };
 pub use self::set::{Acquire, Enqueued, Guard, Key, LockSet, Lost, OwnedGuard};
 pub use self::stream::{

@@ -1,6 +1,6 @@
 //! What to try for each verdict.
 
-use super::{Blockage, Place, Throttle, Unfinished, Verdict};
+use super::{Blockage, CheckpointBlockage, Place, Throttle, Verdict};
 
 impl<K> Verdict<K> {
     /// What to try, unless it is stable. It names no key.
@@ -43,10 +43,10 @@ impl<K> Verdict<K> {
                 "raise that limit, or slow the group's source"
             }
             Self::InputBlocked { cause, .. } => for_a_blockage(*cause),
-            Self::CheckpointStuck { cause: Unfinished::Dropped, .. } => {
+            Self::CheckpointStuck { cause: CheckpointBlockage::Dropped, .. } => {
                 "settle each error once it is dealt with; a restart resumes at this record"
             }
-            Self::CheckpointStuck { cause: Unfinished::InFlight, .. } => {
+            Self::CheckpointStuck { cause: CheckpointBlockage::InFlight, .. } => {
                 "look for its record among the oldest holds; a restart would repeat all that follow it"
             }
         })

@@ -2,7 +2,9 @@
 
 use std::fmt::{self, Debug, Display, Formatter};
 
-use super::{Blockage, Finding, Lag, Metrics, Place, Report, Throttle, Unfinished, Verdict};
+use super::{
+    Blockage, CheckpointBlockage, Finding, Lag, Metrics, Place, Report, Throttle, Verdict,
+};
 
 /// A set with many Locks can have more findings than anyone would read.
 const MOST_PRINTED: usize = 8;
@@ -118,8 +120,10 @@ impl<K: Debug> Display for Verdict<K> {
                     None => write!(f, " at position {position}")?,
                 }
                 match cause {
-                    Unfinished::Dropped => f.write_str(": its record was dropped unsettled"),
-                    Unfinished::InFlight => {
+                    CheckpointBlockage::Dropped => {
+                        f.write_str(": its record was dropped unsettled")
+                    }
+                    CheckpointBlockage::InFlight => {
                         write!(f, ": its record has been unfinished for {stuck_for:.1?}")
                     }
                 }

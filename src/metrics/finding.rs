@@ -116,7 +116,7 @@ pub enum Verdict<K> {
         /// The Kafka partition, as `topic/number`.
         partition: Option<String>,
         /// Why the record at that position has not finished.
-        cause: Unfinished,
+        cause: CheckpointBlockage,
         /// How long ago a report first found it there.
         stuck_for: Duration,
     },
@@ -158,7 +158,7 @@ pub enum Throttle {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "snake_case"))]
 #[non_exhaustive]
-pub enum Unfinished {
+pub enum CheckpointBlockage {
     /// It was handed back and dropped without being settled, or its section panicked. It never will.
     Dropped,
     /// It is still waiting, running, backing off or in an error, or its output has not been taken.

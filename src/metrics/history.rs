@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use super::calendar::Calendar;
 use super::judge::Unlocks;
-use super::reading::Waits;
 use super::status::{LockProfile, LockStatus, Statuses};
 use super::timings::Timings;
 use super::trend::{Change, Point, Series, WINDOWS};
+use super::waits::Waits;
 use super::{Holder, Metrics, Place};
 use crate::table::{Access, ClientId, Counters, HoldView, MeterId, Nanos, Sample, Table};
 
@@ -88,7 +88,7 @@ impl Record {
 impl OpenLock {
     pub fn observe<K>(&mut self, table: &Table<K>, window: Nanos) {
         let received = table.meters()[self.profile.meter.index()].1.received;
-        self.waits.observe(&self.profile.gauge, table.now(), received, window);
+        self.waits.observe(&self.profile.activity, table.now(), received, window);
     }
 }
 

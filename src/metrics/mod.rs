@@ -13,7 +13,7 @@ mod finding;
 mod history;
 mod judge;
 mod place;
-mod reading;
+
 mod report;
 mod sampling;
 mod scan;
@@ -24,22 +24,23 @@ mod survey;
 mod timings;
 mod top;
 mod trend;
+mod waits;
 
 use std::time::Duration;
 
 #[cfg(feature = "metrics")]
 pub(crate) use export::Exporter;
-pub use finding::{Blockage, Finding, Throttle, Unfinished, Verdict};
+pub use finding::{Blockage, CheckpointBlockage, Finding, Throttle, Verdict};
 pub(crate) use history::History;
 pub use place::Place;
-pub(crate) use reading::{Gauge, Wait};
 pub use report::{Holder, KeyState, Percentiles, Queue, Report};
 pub(crate) use sampling::Sampling;
 pub use snapshot::Metrics;
 pub use source::Lag;
 pub(crate) use source::{Frontier, Source};
-pub(crate) use status::{Bytes, Failures, LockProfile, LockStatus, OperatorView};
+pub(crate) use status::{Bytes, FailureCounts, LockProfile, LockStatus, OperatorView};
 pub(crate) use survey::{Survey, slices};
+pub(crate) use waits::{Activity, Wait};
 
 use crate::table::Nanos;
 

@@ -35,7 +35,7 @@ pub(super) struct Blocked {
 
 /// Counts of one name's holds. A record with several keys counts once.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Holds {
+pub(super) struct HoldCounts {
     /// Those that are still in a buffer, and those among them that wait only for their turn.
     pub unstarted: Aged,
     pub ready: Aged,
@@ -60,7 +60,7 @@ pub(super) struct Found<D> {
     /// Among the old holds, the one that has blocked its key for longest, and the oldest of all.
     pub blocker: Culprit<D>,
     pub slowest: Culprit<D>,
-    pub holds: Holds,
+    pub holds: HoldCounts,
 }
 
 pub(super) struct Scan<D> {
@@ -84,7 +84,7 @@ impl<D> Scan<D> {
             oldest: Top::new(),
             blocker: Top::new(),
             slowest: Top::new(),
-            holds: Holds::default(),
+            holds: HoldCounts::default(),
         });
     }
 

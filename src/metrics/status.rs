@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Weak};
 
-use super::{Blockage, Gauge, Source};
+use super::{Activity, Blockage, Source};
 use crate::table::MeterId;
 
 /// The size of a Lock's buffer. A limit of 0 means that it is not measured.
@@ -20,7 +20,7 @@ impl Bytes {
 
 /// Totals of the records whose attempt has failed. The table counts the leases that have ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Failures {
+pub(crate) struct FailureCounts {
     pub errors: u64,
     /// Errors and ended leases after a record's first attempt.
     pub repeated: u64,
@@ -32,7 +32,7 @@ pub(crate) struct Failures {
     pub held_back: u64,
 }
 
-impl Failures {
+impl FailureCounts {
     fn add(&mut self, old: &Self, new: &Self) {
         self.errors += new.errors - old.errors;
         self.repeated += new.repeated - old.repeated;
@@ -57,7 +57,7 @@ pub(crate) struct LockProfile {
     /// `None` for the pair.
     pub workers: Option<usize>,
     pub has_groups: bool,
-    pub gauge: Arc<Gauge>,
+    pub activity: Arc<Activity>,
     pub source: Weak<Source>,
 }
 
@@ -67,7 +67,7 @@ pub(crate) struct LockStatus {
     pub bytes: Bytes,
     /// What keeps it from reading, whether or not it has a free worker.
     pub stop: Option<Blockage>,
-    pub failures: Failures,
+    pub failures: FailureCounts,
 }
 
 /// The statuses of several Locks, added up.
@@ -77,7 +77,7 @@ pub(super) struct Statuses {
     /// How many are not reading their input now.
     pub stopped: usize,
     /// Those of Locks that have closed are kept.
-    pub failures: Failures,
+    pub failures: FailureCounts,
 }
 
 impl Statuses {

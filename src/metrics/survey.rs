@@ -140,7 +140,7 @@ impl<D: Clone> Survey<D> {
             let since_last_round = history.calendar.age(table.last_seen(client), table.now());
             let unpolled_for = match lock.waits.now {
                 Wait::Nothing => 0,
-                Wait::Input => lock.profile.gauge.input_ignored_for(),
+                Wait::Input => lock.profile.activity.input_ignored_for(),
                 Wait::Poll => since_last_round,
                 _ if operator(client).is_runnable == Some(true) => since_last_round,
                 _ => 0,

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::{Failures, Metrics};
+use super::{FailureCounts, Metrics};
 use crate::table::Nanos;
 
 /// How many windows of the past are kept.
@@ -19,13 +19,13 @@ pub(super) struct Point {
     pub held: u64,
     pub waiting: u64,
     pub expired: u64,
-    pub failures: Failures,
+    pub failures: FailureCounts,
     /// The sum of the squares of the changes in `waiting` from each step of a series to the next.
     pub jitter: f64,
 }
 
 impl Point {
-    pub fn new(at: Nanos, metrics: &Metrics, &failures: &Failures) -> Self {
+    pub fn new(at: Nanos, metrics: &Metrics, &failures: &FailureCounts) -> Self {
         let Metrics { received, released, refused, unmatched, held, waiting, expired, .. } =
             *metrics;
         let jitter = 0.0;
@@ -45,7 +45,7 @@ impl Point {
 
     /// The releases, less those of records that had failed for good or were not run.
     pub fn succeeded(&self) -> u64 {
-        let Failures { errors, retried, held_back, .. } = self.failures;
+        let FailureCounts { errors, retried, held_back, .. } = self.failures;
         self.released.saturating_sub((errors + self.expired + held_back).saturating_sub(retried))
     }
 }

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Acquire, Guard, Key, Scope, SecondHold, WeakSet};
+use super::{Acquire, Guard, Key, Reach, SecondHold, WeakSet};
 use crate::table::{HoldId, Reason, State};
 
 /// What the second grant is asked for with.
@@ -34,7 +34,7 @@ impl<'a, K: Key, const REFUSABLE: bool> Acquire<'a, K, REFUSABLE> {
             owner: options.terms.owner.clone(),
             max_wait: options.terms.max_wait.map(Duration::from_nanos),
         };
-        (options.scope, options.terms.lease_starts_at_grant) = (Scope::Store, false);
+        (options.reach, options.terms.lease_starts_at_grant) = (Reach::Store, false);
         // A request that will not wait still needs time for the store's answer.
         if options.terms.max_wait.take_if(|limit| *limit == 0).is_some() {
             options.max_waiting = 0;

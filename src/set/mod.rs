@@ -9,8 +9,8 @@ mod guard;
 mod held_back;
 mod holds;
 mod inspect;
+mod reach;
 mod request;
-mod scope;
 mod signal;
 pub(crate) mod sync;
 mod timer;
@@ -29,8 +29,8 @@ pub(crate) use clock::{Sleep, sleep};
 pub use guard::{Guard, OwnedGuard};
 pub use holds::Lost;
 pub(crate) use holds::{AnyHolds, Holds, Renew};
+pub(crate) use reach::Reach;
 use request::Request;
-pub(crate) use scope::Scope;
 pub(crate) use signal::{EVENTS, Listener, Signal};
 pub use watch::SecondHold;
 
@@ -76,7 +76,7 @@ pub(crate) struct Shared<K> {
     background: Weak<dyn Background>,
     /// How many more times a guard spins for a key, before it needs another sign of a second thread.
     key_waits_left: AtomicU8,
-    scopes: scope::Scopes,
+    reaches: reach::Reaches,
     state: sync::Mutex<access::SetState<K>>,
     #[cfg(feature = "metrics")]
     exporter: parking_lot::Mutex<crate::metrics::Exporter>,
@@ -100,7 +100,7 @@ impl<K: Key> LockSet<K> {
             hasher: ahash::RandomState::new(),
             background: weak.clone(),
             key_waits_left: AtomicU8::new(0),
-            scopes: scope::Scopes::default(),
+            reaches: reach::Reaches::default(),
             state: sync::Mutex::new(access::SetState::new(Table::new(
                 first_token,
                 defers_key_drops,

@@ -6,7 +6,7 @@ use std::task::{Context, Poll, Waker};
 
 use super::access::SetState;
 use super::sync::MutexGuard;
-use super::{Key, LockSet, Scope, Shared, TableAccess};
+use super::{Key, LockSet, Reach, Shared, TableAccess};
 use crate::table::{
     Claim, ClientId, Event, HashedKey, HoldId, MeterId, Reason, State, Terms, WaiterId,
 };
@@ -33,7 +33,7 @@ pub(super) struct Detailed<K> {
     pub max_waiting: u64,
     /// The state in which its hold is used.
     pub state: State,
-    pub scope: Scope,
+    pub reach: Reach,
     /// It keeps its claims for as long as it is at the table, so that it can ask again.
     claims: Vec<Claim>,
     stage: Stage,
@@ -57,7 +57,7 @@ impl<K> Detailed<K> {
             terms,
             max_waiting: u64::MAX,
             state: State::Held,
-            scope: Scope::Process,
+            reach: Reach::Process,
             claims,
             stage,
             has_yielded: false,
@@ -141,7 +141,7 @@ impl<K: Key> Detailed<K> {
     /// Takes the request to the table, unless it has been there.
     fn join(&mut self, set: &LockSet<K>) {
         let Stage::New = self.stage else { return };
-        set.check_scope(self.scope);
+        set.check_reach(self.reach);
         self.stage = Stage::Done;
         let mut table = set.table();
         if !self.keys.is_empty() {
@@ -237,7 +237,7 @@ impl<K: Key> LockSet<K> {
         key: HashedKey<K>,
         otherwise: impl FnOnce(&mut TableAccess<'_, K>, Claim) -> E,
     ) -> Result<HoldId, E> {
-        self.check_scope(Scope::Process);
+        self.check_reach(Reach::Process);
         let shared = &*self.shared;
         let mut table = shared.enter(shared.state.try_lock().unwrap_or_else(|| shared.back_off()));
         let (claim, is_free) = table.claim(key);

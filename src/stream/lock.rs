@@ -10,7 +10,7 @@ use futures::Stream;
 
 use super::buffer::{Buffer, Pairable, Returned};
 use super::error::{Error, HandedBack};
-use super::intake::{Belongings, ClosedOnDrop, Intake};
+use super::intake::{ClosedOnDrop, Intake, PermitParts};
 use super::mode::{Mode, Plain};
 use super::scheduler::jobs::Job;
 use crate::set::LockSet;
@@ -107,7 +107,7 @@ impl<B: Pairable, M: Mode> Lock<B, M> {
             if let Some(Job::First { worker, end }) = intake.exchange.jobs.list.pop_front()
                 && let Some(work) = intake.take_work(worker, end)
             {
-                let Belongings { set, holds, tokens, .. } = intake.take_belongings(end);
+                let PermitParts { set, holds, tokens, .. } = intake.take_permit_parts(end);
                 let locked = B::lock(work, set.clone(), holds, tokens);
                 intake.exchange.scheduler.give_back(worker);
                 intake.end_round();

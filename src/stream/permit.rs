@@ -3,7 +3,7 @@
 use std::ops::{Deref, DerefMut};
 
 use super::error::HandedBack;
-use super::intake::Belongings;
+use super::intake::PermitParts;
 use super::progress::Origins;
 use super::runner::Attempt;
 use crate::set::{Holds, Key, LockSet};
@@ -42,8 +42,8 @@ impl<K> Spares<K> {
     }
 
     #[inline(always)]
-    pub fn permit(&mut self, belongings: Belongings<'_, K>) -> Permit<K> {
-        let Belongings { set, holds, tokens, origins } = belongings;
+    pub fn permit(&mut self, parts: PermitParts<'_, K>) -> Permit<K> {
+        let PermitParts { set, holds, tokens, origins } = parts;
         let mut permit = self.0.pop().unwrap_or_else(|| Permit::empty(set));
         push_all(&mut permit.holds, holds);
         permit.second_token = tokens.and_then(|tokens| tokens.into_iter().max());

@@ -4,7 +4,7 @@ use std::future::pending;
 use std::time::Duration;
 
 use futures::{FutureExt, StreamExt, stream};
-use lockset::{Blockage, Checkpoint, LockSet, LockStreamExt, Unfinished, Verdict};
+use lockset::{Blockage, Checkpoint, CheckpointBlockage, LockSet, LockStreamExt, Verdict};
 use tokio::time::{Instant, sleep};
 
 use crate::support::{
@@ -123,7 +123,7 @@ async fn an_error_that_is_kept_holds_the_checkpoint_until_it_is_settled() {
     let Verdict::CheckpointStuck { position, cause, stuck_for, .. } = report.verdict else {
         panic!("{report}")
     };
-    assert_eq!((position, cause), (100, Unfinished::InFlight));
+    assert_eq!((position, cause), (100, CheckpointBlockage::InFlight));
     assert_near(stuck_for.as_secs_f64(), 14.5, 0.04);
     kept.into_record().unwrap().settle();
     assert_eq!(set.report().verdict, Verdict::Stable);

@@ -2,7 +2,7 @@
 
 use std::future::pending;
 
-use lockset::{LockSet, Unfinished, Verdict};
+use lockset::{CheckpointBlockage, LockSet, Verdict};
 
 use crate::support::{Cluster, run_until};
 
@@ -39,6 +39,9 @@ async fn a_record_that_stops_the_commits_is_named_by_partition_and_offset() {
     let Verdict::CheckpointStuck { position, partition, cause, .. } = finding.verdict else {
         panic!("{finding}")
     };
-    assert_eq!((position, partition, cause), (2, Some(format!("{topic}/1")), Unfinished::Dropped));
+    assert_eq!(
+        (position, partition, cause),
+        (2, Some(format!("{topic}/1")), CheckpointBlockage::Dropped)
+    );
     assert_eq!(finding.affected, 0.5);
 }

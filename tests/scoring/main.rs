@@ -12,7 +12,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use lockset::{Blockage, Place, Report, Unfinished, Verdict};
+use lockset::{Blockage, CheckpointBlockage, Place, Report, Verdict};
 use pipeline::{REPORTS_PER_WINDOW, Run, Sighting};
 use workload::{FAULTY_KEY, Kind, MIX, STUCK_KEY, Shape, WINDOW, Workload};
 
@@ -47,7 +47,10 @@ fn is_right(load: &Workload, report: &Report<usize>) -> bool {
         (Kind::InputError, Verdict::InputBlocked { cause: Blockage::InputError, .. })
         | (Kind::FullWindow, Verdict::InputBlocked { cause: Blockage::OrderingWindow, .. })
         | (Kind::ConsumerStops, Verdict::InputBlocked { cause: Blockage::Consumer, .. })
-        | (Kind::DroppedError, Verdict::CheckpointStuck { cause: Unfinished::Dropped, .. }) => true,
+        | (
+            Kind::DroppedError,
+            Verdict::CheckpointStuck { cause: CheckpointBlockage::Dropped, .. },
+        ) => true,
         // In the pair the sections are downstream, and stop with the consumer.
         (Kind::ConsumerStops, Verdict::Stalled { holder, .. }) => {
             holder.place == Place::Unpolled || (holder.place == place && place != Place::Running)

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Evidence;
-use crate::metrics::{Finding, Unfinished, Verdict};
+use crate::metrics::{CheckpointBlockage, Finding, Verdict};
 
 impl<K> Evidence<'_, K> {
     /// A record in flight only delays its checkpoint. After one that was dropped, none of the work
@@ -16,7 +16,9 @@ impl<K> Evidence<'_, K> {
         let verdict = Verdict::CheckpointStuck {
             position: frontier.dropped.or(frontier.unfinished)?,
             partition: frontier.partition.clone(),
-            cause: frontier.dropped.map_or(Unfinished::InFlight, |_| Unfinished::Dropped),
+            cause: frontier
+                .dropped
+                .map_or(CheckpointBlockage::InFlight, |_| CheckpointBlockage::Dropped),
             stuck_for: Duration::from_nanos(*time),
         };
         let dropped = frontiers().filter(|(frontier, _)| frontier.dropped.is_some()).count();

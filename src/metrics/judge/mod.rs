@@ -16,10 +16,10 @@ use std::time::Duration;
 use ahash::AHashSet;
 pub(super) use unlocks::{Unlocks, unmatched};
 
-use super::reading::Waits;
-use super::scan::Holds;
+use super::scan::HoldCounts;
 use super::source::SourceReading;
 use super::trend::{Point, Trend};
+use super::waits::Waits;
 use super::{Finding, Holder, Lag, LockProfile, LockStatus, Queue};
 use crate::table::Nanos;
 
@@ -44,7 +44,7 @@ pub(super) struct Evidence<'a, K> {
     pub last_progress: Point,
     pub last_success: Point,
     pub locks: Vec<LockEvidence>,
-    pub holds: Holds,
+    pub holds: HoldCounts,
     /// Each with the id of its key.
     pub deepest: Vec<(u64, Queue<K>)>,
     pub oldest: Vec<Holder<K>>,

@@ -5,7 +5,7 @@ use std::panic::Location;
 use std::sync::Arc;
 use std::task::Waker;
 
-use crate::metrics::{Blockage, Gauge, LockProfile, LockStatus, Source};
+use crate::metrics::{Activity, Blockage, LockProfile, LockStatus, Source};
 use crate::set::{EVENTS, Listener, LockSet, Operator, TableAccess};
 use crate::stream::buffer::DEFAULT_MAX_BYTES;
 use crate::table::{ClientId, Terms};
@@ -30,7 +30,7 @@ pub(crate) struct Connection<K> {
     pub(crate) status: LockStatus,
     /// Whether its status has changed since reports were last told.
     pub(in crate::stream) has_news: bool,
-    pub(in crate::stream) gauge: Arc<Gauge>,
+    pub(in crate::stream) activity: Arc<Activity>,
     source: Option<Arc<Source>>,
     pub(in crate::stream) refuses_when_full: bool,
     pub(in crate::stream) listener: Listener,
@@ -53,7 +53,7 @@ impl<K> Connection<K> {
             max_waiting: (DEFAULT_MAX_BYTES / record_size.max(1)).clamp(1, DEFAULT_MAX_WAITING),
             status: LockStatus::default(),
             has_news: true,
-            gauge: Arc::default(),
+            activity: Arc::default(),
             source: None,
             refuses_when_full: false,
             listener: Listener::default(),
@@ -82,10 +82,10 @@ impl<K> Connection<K> {
         let meter = table.meter_named(self.name.clone());
         let client = table.open(meter, self.terms.clone());
         let source = self.source.as_ref().map(Arc::downgrade).unwrap_or_default();
-        let (max_waiting, gauge) = (self.max_waiting, self.gauge.clone());
+        let (max_waiting, activity) = (self.max_waiting, self.activity.clone());
         table.add_lock(
             client,
-            LockProfile { meter, max_waiting, workers, has_groups, gauge, source },
+            LockProfile { meter, max_waiting, workers, has_groups, activity, source },
         );
         let runs_sections = workers.is_some();
         let signal = self.listener.signal.clone();

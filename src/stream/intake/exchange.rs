@@ -6,7 +6,7 @@ use super::requests::Rules;
 use crate::set::TableAccess;
 use crate::stream::buffer::{Arrivals, Buffer, Slot};
 use crate::stream::progress::Tracker;
-use crate::stream::scheduler::jobs::{Jobs, Kinship};
+use crate::stream::scheduler::jobs::{JobRules, Jobs};
 use crate::stream::scheduler::second_grant::SecondGrants;
 use crate::stream::scheduler::{Grant, Lane, Scheduler, WorkerId};
 use crate::table::{Claim, ClientId, Event, HoldId, Nanos, Reason, Shrink, State};
@@ -137,8 +137,8 @@ impl<K: Eq> Exchange<K> {
         buffer: &B,
         reserved: usize,
     ) {
-        let kinship = Kinship { buffer, tracker: self.tracker.as_deref() };
-        self.jobs.fill(table, &mut self.scheduler, reserved, &kinship, self.second.as_deref_mut());
+        let rules = JobRules { buffer, tracker: self.tracker.as_deref() };
+        self.jobs.fill(table, &mut self.scheduler, reserved, &rules, self.second.as_deref_mut());
     }
 
     /// Takes the records that `is_picked` picks out of the table and the lanes, and lists them as

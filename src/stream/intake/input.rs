@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use tokio::time::Instant;
 
-use crate::metrics::Gauge;
+use crate::metrics::Activity;
 use crate::set::{Sleep, sleep};
 
 pub(in crate::stream) enum Drain {
@@ -83,21 +83,21 @@ pub(in crate::stream) struct InputWaker(Option<(Waker, Waker)>);
 
 impl InputWaker {
     #[inline(always)]
-    pub fn for_task(&mut self, task: &Waker, gauge: &Arc<Gauge>) -> &Waker {
+    pub fn for_task(&mut self, task: &Waker, activity: &Arc<Activity>) -> &Waker {
         self.0.take_if(|(known, _)| !known.will_wake(task));
-        &self.0.get_or_insert_with(|| Relay::pair(task, gauge)).1
+        &self.0.get_or_insert_with(|| Relay::pair(task, activity)).1
     }
 }
 
 struct Relay {
     task: Waker,
-    gauge: Arc<Gauge>,
+    activity: Arc<Activity>,
 }
 
 impl Relay {
     #[cold]
-    fn pair(task: &Waker, gauge: &Arc<Gauge>) -> (Waker, Waker) {
-        (task.clone(), Arc::new(Self { task: task.clone(), gauge: gauge.clone() }).into())
+    fn pair(task: &Waker, activity: &Arc<Activity>) -> (Waker, Waker) {
+        (task.clone(), Arc::new(Self { task: task.clone(), activity: activity.clone() }).into())
     }
 }
 
@@ -107,7 +107,7 @@ impl Wake for Relay {
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        self.gauge.note_input_ready();
+        self.activity.note_input_ready();
         self.task.wake_by_ref();
     }
 }

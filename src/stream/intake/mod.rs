@@ -27,13 +27,13 @@ use input::InputState;
 use requests::Rules;
 pub(super) use stages::Demand;
 use stages::Stage;
-pub(super) use take::Belongings;
+pub(super) use take::PermitParts;
 
 use super::buffer::{Buffer, Returned, Slot};
 use super::error::Error;
 use super::progress::{Checkpoint, Partition, Tracker};
 use super::scheduler::second_grant::{Granter, SecondGrants};
-use crate::set::{LockSet, Scope};
+use crate::set::{LockSet, Reach};
 use crate::table::{Reason, State};
 
 /// Records that are read ahead can take keys for which there is no worker yet, so they are few.
@@ -139,7 +139,7 @@ impl<B: Buffer> Intake<B> {
         let runs_sections = state == State::Running;
         connection
             .set
-            .check_scope(exchange.second.as_ref().map_or(Scope::Process, |_| Scope::Store));
+            .check_reach(exchange.second.as_ref().map_or(Reach::Process, |_| Reach::Store));
         if let Some(second) = exchange.second.as_mut().filter(|_| !runs_sections) {
             exchange.jobs.chunk_limit = second.give_each_record_a_token(exchange.jobs.chunk_limit);
         }

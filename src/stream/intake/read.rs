@@ -65,8 +65,8 @@ impl<B: Buffer> Intake<B> {
         let arrivals = &mut exchange.arrivals;
         let mut items = arrivals.records.len();
         input.is_dry = false;
-        connection.gauge.note_polled();
-        let cx = &mut Context::from_waker(input.waker.for_task(cx.waker(), &connection.gauge));
+        connection.activity.note_polled();
+        let cx = &mut Context::from_waker(input.waker.for_task(cx.waker(), &connection.activity));
         while items < wanted {
             let tracker = exchange.tracker.as_deref_mut();
             match buffer.poll_read(cx, &connection.set, arrivals, tracker) {
@@ -93,7 +93,7 @@ impl<B: Buffer> Intake<B> {
             }
         }
         if items > 0 {
-            connection.gauge.note_moved();
+            connection.activity.note_moved();
         }
         self.budget.spend(if B::IS_BATCHED { arrivals.records.len() / 8 } else { items });
         items

@@ -1,7 +1,7 @@
 //! What a Lock tells reports at the end of each round.
 
 use super::Intake;
-use crate::metrics::{Blockage, Failures, Wait};
+use crate::metrics::{Blockage, FailureCounts, Wait};
 use crate::stream::buffer::Buffer;
 
 impl<B: Buffer> Intake<B> {
@@ -16,7 +16,7 @@ impl<B: Buffer> Intake<B> {
             connection.publish(self.exchange.client);
         }
         // This comes last, so that the time up to now is put down to what it waited for before.
-        self.connection.gauge.set_wait(self.wait(stop));
+        self.connection.activity.set_wait(self.wait(stop));
     }
 
     /// What would keep it from reading even if it had a free worker.
@@ -56,7 +56,7 @@ impl<B: Buffer> Intake<B> {
     }
 
     /// The totals of its failures, to add to. Reports are told at the end of the round.
-    pub(in crate::stream) fn failures(&mut self) -> &mut Failures {
+    pub(in crate::stream) fn failures(&mut self) -> &mut FailureCounts {
         self.connection.has_news = true;
         &mut self.connection.status.failures
     }

@@ -5,12 +5,12 @@ use crate::set::LockSet;
 use crate::stream::buffer::{Buffer, Returned, Slot};
 use crate::stream::error::{Cause, Outage};
 use crate::stream::progress::Origins;
-use crate::stream::scheduler::jobs::Kinship;
+use crate::stream::scheduler::jobs::JobRules;
 use crate::stream::scheduler::{Lane, WorkerId};
 use crate::table::{HoldId, Reason};
 
 /// What comes with a job's work.
-pub(in crate::stream) struct Belongings<'a, K> {
+pub(in crate::stream) struct PermitParts<'a, K> {
     pub set: &'a LockSet<K>,
     pub holds: &'a [HoldId],
     /// Those of the holds' second grants, if they have any.
@@ -42,11 +42,11 @@ impl<B: Buffer> Intake<B> {
 
     /// Follows `take_work`.
     #[inline(always)]
-    pub(in crate::stream) fn take_belongings(&mut self, end: u32) -> Belongings<'_, B::Key> {
+    pub(in crate::stream) fn take_permit_parts(&mut self, end: u32) -> PermitParts<'_, B::Key> {
         let Exchange { jobs, tracker, second, .. } = &mut self.exchange;
         let records = std::mem::replace(&mut jobs.taken, end as usize)..end as usize;
         let slots = || &jobs.slots[records.clone()];
-        Belongings {
+        PermitParts {
             set: &self.connection.set,
             tokens: second.as_mut().map(|second| second.take(slots())),
             origins: tracker.as_mut().map(|tracker| tracker.take(slots())).unwrap_or_default(),
@@ -87,12 +87,12 @@ impl<B: Buffer> Intake<B> {
     fn take_refused(&mut self) {
         let exchange = &mut self.exchange;
         let Some((first, reason)) = exchange.refused.pop_front() else { return };
-        let kinship = Kinship { buffer: &self.buffer, tracker: exchange.tracker.as_deref() };
+        let rules = JobRules { buffer: &self.buffer, tracker: exchange.tracker.as_deref() };
         let mut slots = smallvec::SmallVec::<[Slot; 1]>::from_buf([first]);
         while B::IS_BATCHED
             && let Some(&(next, next_reason)) = exchange.refused.front()
             && next_reason == reason
-            && kinship.is_next(slots[slots.len() - 1], next)
+            && rules.is_next(slots[slots.len() - 1], next)
         {
             slots.push(next);
             exchange.refused.pop_front();

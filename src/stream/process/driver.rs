@@ -248,7 +248,7 @@ where
             match job {
                 Job::First { worker, end } => {
                     let Some(work) = self.intake.take_work(worker, end) else { continue };
-                    let permit = self.spares.permit(self.intake.take_belongings(end));
+                    let permit = self.spares.permit(self.intake.take_permit_parts(end));
                     self.attempt(worker, Unfinished { work, permit, attempts: Default::default() });
                 }
                 Job::Retry { worker, grant } => self.retry(worker, grant),

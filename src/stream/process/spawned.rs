@@ -13,7 +13,7 @@ use futures::future::BoxFuture;
 
 use super::driver::{Driver, ItemOf};
 use super::failure::Failures;
-use crate::metrics::Gauge;
+use crate::metrics::Activity;
 use crate::set::sync::Mutex;
 use crate::stream::buffer::Buffer;
 use crate::stream::mode::Keep;
@@ -63,7 +63,7 @@ pub struct Spawned<T> {
     /// Makes the operator look at the channel.
     operator: Waker,
     hold_back: fn(&mut T),
-    gauge: Arc<Gauge>,
+    activity: Arc<Activity>,
 }
 
 impl<T> Spawned<T> {
@@ -87,7 +87,7 @@ impl<T> Spawned<T> {
             is_operator_gone: false,
         }));
         let operator = driver.intake.connection.waker();
-        let gauge = driver.intake.connection.gauge.clone();
+        let activity = driver.intake.connection.activity.clone();
         let mut task = Operator {
             driver,
             unsent: VecDeque::new(),
@@ -99,7 +99,7 @@ impl<T> Spawned<T> {
             channel,
             taken: VecDeque::new(),
             operator,
-            gauge,
+            activity,
             hold_back: M::hold_back::<S::Output, B::Work, B::InputError, S::Error>,
         };
         (spawned, Box::pin(poll_fn(move |cx| task.poll(cx))))
@@ -165,7 +165,7 @@ impl<T> Stream for Spawned<T> {
             if let Some(output) = self.taken.pop_front() {
                 let (item, origins) = output.unwrap_or_else(|panic| resume_unwind(panic));
                 origins.finish();
-                self.gauge.note_moved();
+                self.activity.note_moved();
                 return Poll::Ready(Some(item));
             }
             if std::task::ready!(self.refill(cx)).is_none() {

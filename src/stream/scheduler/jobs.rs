@@ -38,12 +38,12 @@ pub(in crate::stream) struct Jobs {
 }
 
 /// What decides whether two records can be in one job.
-pub(in crate::stream) struct Kinship<'a, B> {
+pub(in crate::stream) struct JobRules<'a, B> {
     pub buffer: &'a B,
     pub tracker: Option<&'a Tracker>,
 }
 
-impl<B: Buffer> Kinship<'_, B> {
+impl<B: Buffer> JobRules<'_, B> {
     /// A partition is revoked alone, so a job keeps to one.
     #[inline]
     fn can_share(&self, one: Slot, other: Slot) -> bool {
@@ -108,7 +108,7 @@ impl Jobs {
         table: &mut TableAccess<'_, B::Key>,
         scheduler: &mut Scheduler,
         reserved: usize,
-        kinship: &Kinship<'_, B>,
+        rules: &JobRules<'_, B>,
         mut second: Option<&mut SecondGrants<B::Key>>,
     ) {
         while let Some(lane) = scheduler.next_lane(reserved) {
@@ -118,7 +118,7 @@ impl Jobs {
                 {
                     self.list.push_back(Job::Retry { worker: scheduler.take_turn(lane), grant });
                 }
-            } else if self.assemble(table, scheduler, lane, kinship, second.as_deref_mut()) {
+            } else if self.assemble(table, scheduler, lane, rules, second.as_deref_mut()) {
                 self.close(scheduler.take_turn(lane));
             }
         }
@@ -132,19 +132,16 @@ impl Jobs {
         table: &mut TableAccess<'_, B::Key>,
         scheduler: &mut Scheduler,
         lane: Lane,
-        kinship: &Kinship<'_, B>,
+        rules: &JobRules<'_, B>,
         mut second: Option<&mut SecondGrants<B::Key>>,
     ) -> bool {
         let worker = scheduler.workers.next_id();
         let queue = scheduler.lane(lane);
-        let is_mixed = B::IS_BATCHED && (kinship.is_ordered() || kinship.buffer.is_mixed());
+        let is_mixed = B::IS_BATCHED && (rules.is_ordered() || rules.buffer.is_mixed());
         if is_mixed && queue.sorted == 0 {
             queue.grants.retain(|grant| table.hold_state(grant.hold).is_some());
             queue.grants.make_contiguous().sort_by_cached_key(|grant| {
-                (
-                    kinship.buffer.family(grant.slot),
-                    kinship.tracker.map(|it| it.sequence(grant.slot)),
-                )
+                (rules.buffer.family(grant.slot), rules.tracker.map(|it| it.sequence(grant.slot)))
             });
             queue.sorted = queue.grants.len();
         }
@@ -153,7 +150,7 @@ impl Jobs {
             if is_mixed
                 && let (Some(last), Some(next)) = (last_lead, scheduler.lane(lane).grants.front())
                 && table.hold_state(next.hold).is_some()
-                && !kinship.can_follow(last, next.slot)
+                && !rules.can_follow(last, next.slot)
             {
                 break;
             }
@@ -168,7 +165,7 @@ impl Jobs {
             self.add(lead);
             last_lead = Some(lead.slot);
             if self.chunk_limit > 1 {
-                self.add_chunk(table, lead, kinship, second.as_deref_mut());
+                self.add_chunk(table, lead, rules, second.as_deref_mut());
             }
             if !B::IS_BATCHED {
                 break;
@@ -181,11 +178,11 @@ impl Jobs {
         &mut self,
         table: &mut TableAccess<'_, B::Key>,
         lead: Grant,
-        kinship: &Kinship<'_, B>,
+        rules: &JobRules<'_, B>,
         mut second: Option<&mut SecondGrants<B::Key>>,
     ) {
         for nth in 1..self.chunk_limit {
-            let fits = |slot| kinship.can_share(lead.slot, slot);
+            let fits = |slot| rules.can_share(lead.slot, slot);
             let Some((slot, hold)) = table.extend_chunk(lead.hold, fits) else { break };
             self.add(Grant { slot, hold });
             if let Some(second) = &mut second {

@@ -1,7 +1,7 @@
 //! What a Lock's reading waits for, and how long it has been behind its input.
 //!
 //! A Lock cannot see a backlog upstream. But one that keeps up spends some of its time waiting for
-//! its input, and one that is behind does not. So each Lock shows in a [`Gauge`] what it is waiting
+//! its input, and one that is behind does not. So each Lock shows in its [`Activity`] what it is waiting
 //! for, and whenever the set reads the clock, the time since the last reading is put down to that.
 
 use std::sync::atomic::Ordering::Relaxed;
@@ -60,14 +60,14 @@ impl Wait {
 
 /// What changes too often for a Lock to take the set's mutex to tell of it.
 #[derive(Default)]
-pub(crate) struct Gauge {
+pub(crate) struct Activity {
     wait: AtomicU8,
     has_moved: AtomicBool,
     is_input_ready: AtomicBool,
     input_ready_at: Mutex<Option<Instant>>,
 }
 
-impl Gauge {
+impl Activity {
     #[inline(always)]
     pub fn set_wait(&self, wait: Wait) {
         self.wait.store(wait.index(), Relaxed);
@@ -107,7 +107,7 @@ impl Gauge {
     }
 }
 
-/// The recent past of one Lock's gauge.
+/// The recent past of one Lock's activity.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Waits {
     pub now: Wait,
@@ -142,9 +142,9 @@ impl Waits {
         }
     }
 
-    pub fn observe(&mut self, gauge: &Gauge, now: Nanos, received: u64, window: Nanos) {
+    pub fn observe(&mut self, activity: &Activity, now: Nanos, received: u64, window: Nanos) {
         let elapsed = now - std::mem::replace(&mut self.observed_at, now);
-        (self.now, self.received) = (gauge.wait(), received);
+        (self.now, self.received) = (activity.wait(), received);
         let is_behind = !matches!(self.now, Wait::Input | Wait::Nothing);
         if is_behind {
             self.allowance = (self.allowance + elapsed / PARTS_BEHIND).min(window / PARTS_BEHIND);
@@ -153,7 +153,7 @@ impl Waits {
         } else {
             self.allowance -= elapsed;
         }
-        let has_moved = gauge.has_moved.swap(false, Relaxed);
+        let has_moved = activity.has_moved.swap(false, Relaxed);
         if has_moved || !is_behind {
             self.moved_at = now;
         }
@@ -201,11 +201,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_gauge_gives_back_each_wait() {
-        let gauge = Gauge::default();
+    fn an_activity_gives_back_each_wait() {
+        let activity = Activity::default();
         for wait in Wait::ALL {
-            gauge.set_wait(wait);
-            assert_eq!(gauge.wait(), wait);
+            activity.set_wait(wait);
+            assert_eq!(activity.wait(), wait);
         }
     }
 }

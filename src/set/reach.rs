@@ -7,14 +7,14 @@ use super::LockSet;
 
 /// Whom a hold excludes.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Scope {
+pub(crate) enum Reach {
     Process = 1,
     Store = 2,
 }
 
-/// The scopes that a set's holds may have, as bits. The first request chooses one.
+/// The reaches that a set's holds may have, as bits. The first request chooses one.
 #[derive(Default)]
-pub(super) struct Scopes(AtomicU8);
+pub(super) struct Reaches(AtomicU8);
 
 impl<K> LockSet<K> {
     /// Lets some of the set's Locks and guards go through a store and others not. Those others
@@ -23,23 +23,23 @@ impl<K> LockSet<K> {
     /// Without this, the first request on a set decides, and one of the other kind panics.
     #[must_use]
     pub fn allow_local_holds(self) -> Self {
-        self.shared.scopes.0.store(Scope::Process as u8 | Scope::Store as u8, Relaxed);
+        self.shared.reaches.0.store(Reach::Process as u8 | Reach::Store as u8, Relaxed);
         self
     }
 
-    /// Panics if the set has had a request of the other scope. Call it outside the mutex.
+    /// Panics if the set has had a request of the other reach. Call it outside the mutex.
     #[inline(always)]
-    pub(crate) fn check_scope(&self, scope: Scope) {
-        if self.shared.scopes.0.load(Relaxed) & scope as u8 == 0 {
-            self.choose_scope(scope);
+    pub(crate) fn check_reach(&self, reach: Reach) {
+        if self.shared.reaches.0.load(Relaxed) & reach as u8 == 0 {
+            self.choose_reach(reach);
         }
     }
 
     #[cold]
-    fn choose_scope(&self, scope: Scope) {
-        let chosen = self.shared.scopes.0.compare_exchange(0, scope as u8, Relaxed, Relaxed);
+    fn choose_reach(&self, reach: Reach) {
+        let chosen = self.shared.reaches.0.compare_exchange(0, reach as u8, Relaxed, Relaxed);
         assert!(
-            chosen.err().is_none_or(|allowed| allowed & scope as u8 != 0),
+            chosen.err().is_none_or(|allowed| allowed & reach as u8 != 0),
             "the set {:?} is used both with and without `on_store`, and a hold without it excludes \
              only this process: give it to every Lock and guard, or make the set with \
              `allow_local_holds`",
