@@ -10,27 +10,27 @@ use super::ask::Ask;
 use super::error::StoreError;
 use super::script::Script;
 use super::statement::Results;
+use super::uptime::Uptime;
 use crate::Reason;
 
 /// The time until which this process is sure that its session has not expired in the database.
 /// Once that has passed it is never extended, so a hold that has been seen as lost stays lost.
-pub(super) struct Lease(Mutex<Instant>);
+///
+/// An `Instant` would stand still while the host is suspended, and the database's clock does not.
+pub(super) struct Lease(Mutex<Uptime>);
 
 impl Lease {
-    pub fn until(end: Instant) -> Arc<Self> {
+    pub fn until(end: Uptime) -> Arc<Self> {
         Arc::new(Self(Mutex::new(end)))
     }
 
     pub fn left(&self) -> Duration {
-        self.0
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .saturating_duration_since(Instant::now())
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).time_left()
     }
 
-    pub fn extend(&self, to: Instant) {
+    pub fn extend(&self, to: Uptime) {
         let mut end = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if *end > Instant::now() {
+        if *end > Uptime::now() {
             *end = to.max(*end);
         }
     }

@@ -15,8 +15,8 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use super::db::Db;
-use super::error::millis;
 use super::statement::{Failure, Row, Sql, Step, both, last, step};
+use super::uptime::Uptime;
 use super::{schema, sql};
 
 /// Waiters are told of a release, but not of an expiry. Holders look for a release by force, and
@@ -47,29 +47,6 @@ const FORGET_OFFSETS: Sql = both("DELETE FROM lockset_sessions WHERE id < 0");
 const WRITE_OFFSET: Sql = both(
     "INSERT INTO lockset_sessions VALUES ($1, $2, $3) ON CONFLICT (id) DO UPDATE SET expires_at = $2, revoked = $3",
 );
-
-/// Milliseconds on a clock that is never stepped, and that all processes with one [`HOST`] share.
-#[derive(Clone, Copy)]
-pub(super) struct Uptime(i64);
-
-impl Uptime {
-    #[cfg(unix)]
-    pub fn now() -> Self {
-        use rustix::time::{ClockId, clock_gettime};
-        // Linux's monotonic clock leaves out the time for which it was suspended.
-        #[cfg(target_os = "linux")]
-        let time = clock_gettime(ClockId::Boottime);
-        #[cfg(not(target_os = "linux"))]
-        let time = clock_gettime(ClockId::Monotonic);
-        Self(millis(time.try_into().unwrap_or_default()))
-    }
-
-    #[cfg(not(unix))]
-    pub fn now() -> Self {
-        static START: LazyLock<std::time::Instant> = LazyLock::new(std::time::Instant::now);
-        Self(millis(START.elapsed()))
-    }
-}
 
 /// The id of this host's row. Containers share their host's boot id and its uptime.
 static HOST: LazyLock<i64> = LazyLock::new(|| {

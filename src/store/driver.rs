@@ -18,6 +18,7 @@ use super::connection::Connection;
 use super::error::StoreError;
 use super::round::{Ending, Requests, Round, Verdicts};
 use super::statement::{Failure, PATIENCE};
+use super::uptime::Uptime;
 use crate::Reason;
 
 /// Holders give up with this share of the lease gone, which leaves them the rest in which to stop.
@@ -42,7 +43,7 @@ struct Entry {
 struct Session {
     id: i64,
     lease: Arc<Lease>,
-    renewed_at: Instant,
+    renewed_at: Uptime,
 }
 
 /// A request that has been given up, until that is committed.
@@ -216,7 +217,7 @@ impl Driver {
     }
 
     async fn round(&mut self, ends_session: bool) {
-        let (began, limit) = (Instant::now(), self.time_limit());
+        let (began, limit) = (Uptime::now(), self.time_limit());
         let (predecessor, unused) = self.leftovers.clone().unzip();
         let mut released = unused.unwrap_or_default();
         let (mut withdrawn, mut doubted) = (released.clone(), Requests::default());
@@ -244,14 +245,16 @@ impl Driver {
         let ids: Vec<_> = asks.iter().map(|(id, _)| *id).collect();
 
         let renew_after = self.lease.mul_f64(RENEW_AFTER_SHARE);
-        let is_renewing =
-            self.session.as_ref().is_none_or(|session| session.renewed_at + renew_after <= began);
+        let is_renewing = self
+            .session
+            .as_ref()
+            .is_none_or(|session| session.renewed_at.plus(renew_after) <= began);
         let (tenant, session) = (&self.tenant, self.session.as_ref().map(|session| session.id));
         let lease = self.lease;
         let was_open = self.connection.is_open();
         // A round whose answer was lost may have carried the news of a release by force.
         let verifies_holds = self.in_doubt_since.is_some() && !self.held.is_empty();
-        let in_doubt_since = *self.in_doubt_since.get_or_insert(began);
+        let in_doubt_since = *self.in_doubt_since.get_or_insert_with(Instant::now);
         let confirmed = &mut self.confirmed;
         let done = self.connection.with(limit, async |db, store_id| {
             Round {
@@ -295,10 +298,10 @@ impl Driver {
         self.next_round = Instant::now() + pause;
     }
 
-    async fn apply(&mut self, verdicts: Verdicts, asked: &[i64], renewed_at: Option<Instant>) {
+    async fn apply(&mut self, verdicts: Verdicts, asked: &[i64], renewed_at: Option<Uptime>) {
         (self.is_failing, self.in_doubt_since, self.leftovers) = (false, None, None);
         if let Some(renewed_at) = renewed_at {
-            let end = renewed_at + self.lease.mul_f64(TRUSTED_SHARE);
+            let end = renewed_at.plus(self.lease.mul_f64(TRUSTED_SHARE));
             let lease =
                 self.session.take().map_or_else(|| Lease::until(end), |session| session.lease);
             lease.extend(end);

@@ -30,6 +30,7 @@ mod sqlite;
 mod statement;
 mod transaction;
 pub mod types;
+mod uptime;
 
 use std::fmt;
 use std::sync::{Arc, Mutex};

@@ -9,12 +9,13 @@ use std::time::Duration;
 use ahash::AHashSet;
 
 use super::ask::{Ask, Outcome};
-use super::clock::{self, Reading, State, Uptime};
+use super::clock::{self, Reading, State};
 use super::db::Db;
 use super::error::millis;
 use super::scene::Scene;
 use super::sql;
 use super::statement::{Failure, last, step};
+use super::uptime::Uptime;
 
 /// Requests of one session, as the lists that statements take.
 #[derive(Clone, Default)]

@@ -131,7 +131,8 @@ impl Sealed for &rusqlite::Transaction<'_> {
     }
 
     async fn check_clock(self, _: &Store) -> Result<(), StoreError> {
-        use super::clock::{self, Reading, Uptime};
+        use super::clock::{self, Reading};
+        use super::uptime::Uptime;
 
         // The write comes first, so that the transaction has the database to itself.
         self.run(vec![step!(sql::TAKE_WRITE_LOCK)]).await?;
