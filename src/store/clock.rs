@@ -1,9 +1,13 @@
-//! Keeps a step of the database's clock from ending leases early.
+//! Keeps a step of the database's clock from ending leases early, or making them last for years.
 //!
 //! Stored times are by the database's clock, which can be stepped. A host's uptime cannot, so each
 //! host records its *offset*: the database's time less its own uptime. An offset that has grown shows
 //! a step forward. Whoever sees one first adds it to every stored time and to every offset, before
-//! anything is judged to have expired. A step back only makes holds last longer, and is left alone.
+//! anything is judged to have expired.
+//!
+//! A step back only makes holds last longer, so a small one is left alone. A large one, which often
+//! takes back a step forward, is taken off the stored times. It is measured by how far the latest
+//! record lies in the future, which does not depend on any host's uptime and is never too much.
 //!
 //! A host that was paused as a whole also sees its offset grow. So no more is added than the time
 //! since any host last recorded its offset, which they do every few seconds while they write.
@@ -15,6 +19,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use super::db::Db;
+use super::error::millis;
 use super::statement::{Failure, Row, Sql, Step, both, last, step};
 use super::uptime::Uptime;
 use super::{schema, sql};
@@ -22,10 +27,15 @@ use super::{schema, sql};
 /// Waiters are told of a release, but not of an expiry. Holders look for a release by force, and
 /// for a step of the clock.
 pub(super) const POLL_EVERY: Duration = Duration::from_millis(250);
+/// How long a host with no offset waits for a running process to report a step.
+const TIME_TO_SPEAK: Duration = POLL_EVERY.saturating_mul(4);
 /// A smaller step is within the fifth of a lease that a holder leaves unused.
 const LEAST_STEP_MS: i64 = 100;
 /// A smaller fall in an offset may only mean that the database has answered sooner.
 const LEAST_STEP_BACK_MS: i64 = 1000;
+/// What a step back may add to a hold. Release 0.1.0 does not notice steps, so a session may have been
+/// renewed since this one, and must be left the time to be renewed again.
+const SPARED_MS: i64 = 5 * 60 * 1000;
 const RECORD_EVERY_MS: i64 = 5000;
 /// How long an offset is kept after it was recorded.
 const KEPT_MS: i64 = 2 * 24 * 3600 * 1000;
@@ -35,13 +45,24 @@ const READ: Sql = both(
         (SELECT MAX(expires_at) FROM lockset_sessions WHERE id < 0)
     FROM lockset_meta LEFT JOIN lockset_sessions own ON own.id = $1",
 );
-const READ_EXPIRED: Sql =
-    both("SELECT id FROM lockset_sessions WHERE id > 0 AND expires_at <= {now} LIMIT 1");
+const READ_FIRST_EXPIRY: Sql = both("SELECT MIN(expires_at) FROM lockset_sessions WHERE id > 0");
 const ADD_STEP: [Sql; 4] = [
     both("UPDATE lockset_sessions SET expires_at = expires_at + $1"),
     both("UPDATE lockset_sessions SET revoked = revoked + $1 WHERE id < 0"),
     both("UPDATE lockset_holds SET granted_at = granted_at + $1, expires_at = expires_at + $1"),
     both("UPDATE lockset_waits SET since = since + $1"),
+];
+/// `$2` is [`SPARED_MS`] from now. A hold that ends before it began has been renewed since the step.
+const SUBTRACT_STEP: [Sql; 3] = [
+    both(
+        "UPDATE lockset_sessions SET expires_at = CASE WHEN expires_at - $1 > $2 THEN expires_at - $1 ELSE $2 END
+            WHERE expires_at > $2",
+    ),
+    both(
+        "UPDATE lockset_holds SET granted_at = granted_at - $1, expires_at = expires_at - $1
+            WHERE granted_at > $2 AND COALESCE(expires_at, granted_at) >= granted_at",
+    ),
+    both("UPDATE lockset_waits SET since = since - $1 WHERE since > $2"),
 ];
 const FORGET_OFFSETS: Sql = both("DELETE FROM lockset_sessions WHERE id < 0");
 const WRITE_OFFSET: Sql = both(
@@ -114,6 +135,13 @@ impl Reading {
         }
     }
 
+    /// Whether there may have been a step that this host cannot see, and a running process can.
+    /// Such a process renews its session in time, and keeps its host's offset fresh.
+    fn may_hide_step(&self, first_expiry: i64) -> bool {
+        let is_stale = self.any_recorded_at < self.now - RECORD_EVERY_MS - millis(TIME_TO_SPEAK);
+        self.recorded.is_none() && (first_expiry <= self.now || is_stale)
+    }
+
     /// The statements that allow for a step and record the offset, in the transaction that read this.
     pub fn writes(&self) -> Vec<Step> {
         let recorded = self.recorded.unwrap_or(self.highest);
@@ -129,10 +157,12 @@ impl Reading {
                 self.highest
             }
         };
+        let step_back = self.any_recorded_at.saturating_sub(self.now);
+        if step_back > SPARED_MS {
+            steps.extend(SUBTRACT_STEP.map(|sql| step!(sql, step_back, self.now + SPARED_MS)));
+        }
         // To a host that has missed a step back, the next step forward would look like none.
-        if recorded > self.highest + LEAST_STEP_BACK_MS
-            || self.any_recorded_at > self.now + LEAST_STEP_BACK_MS
-        {
+        if recorded > self.highest + LEAST_STEP_BACK_MS || step_back > LEAST_STEP_BACK_MS {
             steps.push(step!(FORGET_OFFSETS));
         }
         steps.push(step!(WRITE_OFFSET, *HOST, self.now + KEPT_MS, offset));
@@ -142,10 +172,11 @@ impl Reading {
 
 /// Allows for any step, and records this host's offset, in a transaction of its own.
 pub(super) async fn record(db: &mut Db, store_id: i64) -> Result<(), Failure> {
-    // A host with no offset cannot see a step. A holder that is alive can, and is given the time to.
-    let [clock, expired] = last(db.run(vec![read(), step!(READ_EXPIRED)]).await?);
-    if !expired.is_empty() && Reading::new(Uptime::now(), &clock)?.recorded.is_none() {
-        tokio::time::sleep(4 * POLL_EVERY).await;
+    let [clock, sessions] = last(db.run(vec![read(), step!(READ_FIRST_EXPIRY)]).await?);
+    let reading = Reading::new(Uptime::now(), &clock)?;
+    let first_expiry = sessions.first().and_then(|row| row.maybe_int(0));
+    if first_expiry.is_some_and(|first_expiry| reading.may_hide_step(first_expiry)) {
+        tokio::time::sleep(TIME_TO_SPEAK).await;
     }
     db.run(vec![step!(sql::BEGIN), step!(sql::LATCH, store_id)]).await?;
     let mut steps = Reading::take(db).await?.writes();
