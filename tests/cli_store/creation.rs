@@ -130,10 +130,12 @@ fn a_store_works_under_a_publication_of_all_tables() {
     let (old, new) = (in_schema(&server.url, "old"), in_schema(&server.url, "new"));
     crate::servers::psql(&old, include_str!("../store/version_1.sql"));
     server.sql("GRANT ALL ON ALL TABLES IN SCHEMA old TO bob");
+    let bob = in_schema(&server.url_as("bob"), "old");
+    server.sql("CREATE PUBLICATION inserts FOR ALL TABLES WITH (publish = 'insert')");
+    Shell::on(&bob).run("exec other -- true").with(0);
     server.sql("CREATE PUBLICATION everything FOR ALL TABLES");
 
     lock(&new).with(0);
-    let bob = in_schema(&server.url_as("bob"), "old");
     lock(&bob).with(2).saying("REPLICA IDENTITY FULL");
     assert!(lock(&old).token() > 900);
     lock(&bob).with(75);

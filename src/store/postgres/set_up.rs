@@ -24,7 +24,8 @@ const READ_UNPUBLISHABLE: Sql = on_postgres(
     "SELECT pg_has_role(relowner, 'USAGE')::int::bigint FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
         WHERE c.oid = to_regclass('lockset_meta') AND relreplident = 'd'
         AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary)
-        AND EXISTS (SELECT FROM pg_publication_tables WHERE schemaname = nspname AND tablename = relname)",
+        AND EXISTS (SELECT FROM pg_publication_tables JOIN pg_publication USING (pubname)
+            WHERE pubupdate AND schemaname = nspname AND tablename = relname)",
 );
 const ROLES_OWN_SCHEMA: &str = "$user";
 const NAME_A_SCHEMA: &str = "options=-csearch_path%3DSCHEMA in the URL";
