@@ -28,6 +28,12 @@ fn a_variable_that_asks_for_tls_is_obeyed() {
         assert_eq!(connects(&server, &shell, &variables, ""), [false; 2], "{variables}");
     }
     assert_eq!(connects(&server, &shell, "PGSSLMODE=require", "sslmode=prefer"), [true; 2]);
+    // A `psql` that knows this value refuses to go without TLS.
+    for mode in ["", "prefer", "allow"] {
+        let [_, lockset] =
+            connects(&server, &shell, "", &format!("sslrootcert=system&sslmode={mode}"));
+        assert!(!lockset, "{mode}");
+    }
 
     server.configure("ssl = on\nssl_max_protocol_version = 'TLSv1.2'");
     server.restart();
@@ -65,6 +71,27 @@ fn a_self_signed_certificate_is_trusted_if_it_is_the_one_given() {
     assert_eq!(under("verify-ca"), [false; 2]);
     serve("faketime -f -30d", "-subj /CN=127.0.0.1");
     assert_eq!(under("verify-ca"), [false; 2]);
+}
+
+#[test]
+#[ignore = "starts PostgreSQL"]
+fn a_certificate_that_is_refused_comes_with_its_own_cure() {
+    let server = Postgres::start();
+    let list = |url: &str| Shell::on(url).run("list").with(69);
+    list(server.url.split('?').next().unwrap()).saying("sslrootcert=FILE");
+    list(&format!("{}&host=other&hostaddr=127.0.0.1", server.url)).saying("a name that it has");
+
+    // As in PostgreSQL's manual. Without extensions, OpenSSL before 3.2 makes version 1.
+    let directory = server.file("").display().to_string();
+    let issue = format!(
+        "cd {directory} && {NEW_CERTIFICATE} -subj /CN=root -keyout ca.key -out ca.crt &&
+        openssl req -new -key server.key -subj /CN=127.0.0.1 |
+        openssl x509 -req -CA ca.crt -CAkey ca.key -out server.crt && openssl x509 -text -in server.crt"
+    );
+    if Shell::on("").sh(&issue).with(0).out.contains("Version: 1") {
+        server.restart();
+        list(&server.url).saying("subjectAltName");
+    }
 }
 
 #[test]

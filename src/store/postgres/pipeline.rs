@@ -6,6 +6,7 @@ use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{GenericClient, Statement};
 
+use super::tls;
 use crate::store::error::StoreError;
 use crate::store::statement::{Failure, Results, Row, Step, Value, expand};
 
@@ -90,12 +91,10 @@ impl From<tokio_postgres::Error> for Failure {
         // A server's detail line can quote a lock's name.
         let cause = match (error.as_db_error(), error.source()) {
             (Some(server), _) => server.message().to_owned(),
-            (None, Some(cause)) if cause.to_string().contains("certificate") => {
-                format!(
-                    "{error}: {cause}; name its authority with sslrootcert=FILE, or set sslmode=disable"
-                )
-            }
-            (None, Some(cause)) => format!("{error}: {cause}"),
+            (None, Some(cause)) => match cause.downcast_ref().and_then(tls::cure) {
+                Some(cure) => format!("{error}: {cause}; {cure}"),
+                None => format!("{error}: {cause}"),
+            },
             (None, None) => error.to_string(),
         };
         StoreError::Unavailable(cause).into()

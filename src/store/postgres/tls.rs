@@ -43,8 +43,12 @@ impl Tls {
             ("verify-full", &[SslMode::Require]),
         ];
         let has_system_roots = parameters.get("sslrootcert") == Some("system");
-        let default: &[_] = if has_system_roots { &[SslMode::Require] } else { &[SslMode::Prefer] };
-        let modes = parameters.choice("sslmode", &modes)?.unwrap_or(default);
+        let modes: &[_] = match parameters.choice("sslmode", &modes)? {
+            Some([SslMode::Disable]) => &[SslMode::Disable],
+            // With these roots, libpq never falls back on plain text.
+            _ if has_system_roots => &[SslMode::Require],
+            modes => modes.unwrap_or(&[SslMode::Prefer]),
+        };
         let is_used = has_network && modes != [SslMode::Disable];
         let file = |name, default| {
             let given = parameters.get(name).map(PathBuf::from);
@@ -97,6 +101,26 @@ impl Tls {
         config.alpn_protocols = vec![b"postgresql".into()];
         Ok(Self { modes, connector: MakeRustlsConnect::new(config) })
     }
+}
+
+/// What to do about a failure to connect, if it is that the server's certificate was refused.
+pub(super) fn cure(error: &std::io::Error) -> Option<&'static str> {
+    use CertificateError::*;
+    let Error::InvalidCertificate(fault) = error.get_ref()?.downcast_ref()? else { return None };
+    Some(match fault {
+        UnknownIssuer | BadSignature => {
+            "name its authority with sslrootcert=FILE, or set sslmode=disable"
+        }
+        NotValidForName | NotValidForNameContext { .. } => {
+            "give a name that it has as the host, and the server's address as hostaddr if that name does not lead there"
+        }
+        Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. } => {
+            "renew it, or correct this host's clock"
+        }
+        _ => {
+            "give a self-signed one as sslrootcert=FILE; any must be of version 3, as it is if it has a subjectAltName"
+        }
+    })
 }
 
 fn unreadable(name: &str, cause: impl Display) -> StoreError {
