@@ -15,6 +15,7 @@ mod mixtures;
 mod outages;
 #[cfg(feature = "postgres")]
 mod proxy;
+mod rolling_upgrade;
 mod scheduling;
 mod schema;
 mod set_guards;
