@@ -12,7 +12,7 @@ fn assert_hidden(shell: &Shell, words: &[&str]) -> Option<i32> {
 
 #[test]
 fn help_and_usage_errors_do_not_show_the_variable() {
-    let shell = Shell::on("postgres://ann:hunter2@/db");
+    let shell = Shell::on("postgres://ann:hunter2@%2Fnowhere/db");
     for command in ["exec", "lock", "unlock", "touch", "check", "list", "run"] {
         assert_eq!(assert_hidden(&shell, &[command, "--help"]), Some(0));
         assert_eq!(assert_hidden(&shell, &[command, "--no-such-option"]), Some(2));
@@ -24,7 +24,9 @@ fn help_and_usage_errors_do_not_show_the_variable() {
 fn an_address_in_the_wrong_place_is_not_repeated() {
     let shell = Shell::on_sqlite();
     shell.write("in.csv", "k\na\n");
-    for address in ["postgres://ann:hunter2@/db", "ann:hunter2@db", "user=ann password=hunter2"] {
+    for address in
+        ["postgres://ann:hunter2@%2Fnowhere/db", "ann:hunter2@db", "user=ann password=hunter2"]
+    {
         let joined = |option| format!("{option}{address}");
         for words in [
             &[address][..],

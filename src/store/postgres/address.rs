@@ -1,7 +1,7 @@
 //! The servers that a URL names, and how to connect to them.
 
 use std::net::IpAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tokio_postgres::Config;
@@ -12,6 +12,11 @@ use super::tls::Tls;
 use crate::store::error::StoreError;
 
 const DEFAULT_PORT: u16 = 5432;
+/// Where libpq looks for a socket, as distributions build it and as it is built from source.
+const PACKAGED_SOCKET_DIRECTORY: &str = "/var/run/postgresql";
+const UPSTREAM_SOCKET_DIRECTORY: &str = "/tmp";
+pub(super) const DEFAULT_SOCKET_DIRECTORIES: [&str; 3] =
+    [PACKAGED_SOCKET_DIRECTORY, "/run/postgresql", UPSTREAM_SOCKET_DIRECTORY];
 
 pub(in crate::store) struct Address {
     /// Without a server or options, and without a password unless one was given.
@@ -27,7 +32,7 @@ pub(in crate::store) struct Address {
     pub(super) options: Option<Vec<(String, String)>>,
     /// Whether the URL itself, and not the environment, sets the `search_path`.
     pub(super) url_has_search_path: bool,
-    /// Whether the URL names servers, and the environment changes their ports or addresses.
+    /// Whether the URL alone may reach a server, and the environment leads to another.
     pub(super) is_redirected: bool,
     /// The database that the URL reaches without the environment, if that is another.
     pub(super) default_database: Option<String>,
@@ -40,11 +45,29 @@ pub(super) struct Server {
     /// Where to connect instead of looking up the host.
     pub ip: Option<IpAddr>,
     pub port: u16,
+    /// Whether no host was given.
+    pub is_default: bool,
 }
 
 impl Server {
     pub fn is_socket(&self) -> bool {
         self.ip.is_none() && self.host.starts_with('/')
+    }
+
+    /// A server that was not named is there only if its socket is.
+    fn may_exist(&self) -> bool {
+        !self.is_default || Path::new(&self.host).join(format!(".s.PGSQL.{}", self.port)).exists()
+    }
+}
+
+/// Anyone can make a socket in `/tmp`, so it is not tried where libpq would not try it.
+fn default_host() -> &'static str {
+    if !cfg!(unix) {
+        "localhost"
+    } else if Path::new(PACKAGED_SOCKET_DIRECTORY).is_dir() {
+        PACKAGED_SOCKET_DIRECTORY
+    } else {
+        UPSTREAM_SOCKET_DIRECTORY
     }
 }
 
@@ -75,7 +98,8 @@ impl Address {
             options_text: all.get("options").map(String::from),
             options: settings(all.get("options")),
             url_has_search_path: url_options.iter().any(|(name, _)| name == "search_path"),
-            is_redirected: url_servers.is_ok_and(|url_servers| url_servers != servers),
+            is_redirected: url_servers
+                .is_ok_and(|of_url| of_url != servers && of_url.iter().any(Server::may_exist)),
             default_database: database(&of_url).ok().filter(|it| config.get_dbname() != Some(it)),
             config,
             servers,
@@ -147,12 +171,9 @@ fn servers(all: &Parameters) -> Result<Vec<Server>, StoreError> {
     let server = |at: usize| {
         let [host, ip, port] = [hosts.get(at), ips.get(at), ports.get(at).or(ports.first())]
             .map(|item| item.copied().filter(|item| !item.is_empty()));
-        // Where libpq looks for a socket by default is chosen when it is built.
-        let host = host.or(ip).ok_or_else(|| {
-            wrong("it has no host: give one, or a socket's directory as in ?host=/run/postgresql")
-        })?;
         Ok(Server {
-            host: host.into(),
+            host: host.or(ip).unwrap_or_else(|| default_host()).into(),
+            is_default: host.or(ip).is_none(),
             ip: ip.map(|ip| parse("hostaddr", ip, "an IP address")).transpose()?,
             port: port.map_or(Ok(DEFAULT_PORT), |port| parse("port", port, "a port number"))?,
         })
@@ -180,4 +201,38 @@ fn settings(options: Option<&str>) -> Option<Vec<(String, String)>> {
         settings.push((name.replace('-', "_").to_ascii_lowercase(), value.into()));
     }
     Some(settings)
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    /// Nothing connects to these, since they may be this machine's own server.
+    #[test]
+    fn a_server_with_no_host_is_at_the_default_socket() {
+        let is_packaged = std::path::Path::new("/var/run/postgresql").is_dir();
+        let default = if is_packaged { "/var/run/postgresql" } else { "/tmp" };
+        for (url, expected) in [
+            ("postgres://", &[(default, 5432)][..]),
+            ("postgres://ann@:7/db", &[(default, 7)]),
+            ("postgres://far:7/db?host=", &[(default, 7)]),
+            ("postgres://far:7,:8/db", &[("far", 7), (default, 8)]),
+            ("postgres://:7/db?hostaddr=127.0.0.1", &[("127.0.0.1", 7)]),
+        ] {
+            let servers = servers(&Parameters::of_url(url).unwrap()).unwrap();
+            let found: Vec<_> = servers.iter().map(|it| (&*it.host, it.port)).collect();
+            assert_eq!(found, expected, "{url}");
+            assert!(servers.iter().all(|it| it.is_default == (it.host == default)), "{url}");
+        }
+    }
+
+    #[test]
+    fn a_default_server_counts_as_another_only_if_it_has_a_socket() {
+        let directory = tempfile::tempdir().unwrap();
+        let host = directory.path().display().to_string();
+        let server = Server { host, ip: None, port: 7, is_default: true };
+        assert!(!server.may_exist());
+        std::fs::write(directory.path().join(".s.PGSQL.7"), "").unwrap();
+        assert!(server.may_exist());
+    }
 }

@@ -4,10 +4,7 @@ use std::path::Path;
 
 use tokio_postgres::Config;
 
-use super::address::Server;
-
-/// Where the builds of libpq look for a socket. The file calls these `localhost`.
-const DEFAULT_SOCKET_DIRECTORIES: [&str; 3] = ["/var/run/postgresql", "/run/postgresql", "/tmp"];
+use super::address::{DEFAULT_SOCKET_DIRECTORIES, Server};
 
 /// The password of the first line that matches. A file that others can read is passed over.
 pub(super) fn password(path: &Path, server: &Server, config: &Config) -> Option<String> {
@@ -15,6 +12,7 @@ pub(super) fn password(path: &Path, server: &Server, config: &Config) -> Option<
     if std::os::unix::fs::MetadataExt::mode(&path.metadata().ok()?) & 0o077 != 0 {
         return None;
     }
+    // The file calls these `localhost`.
     let is_local = DEFAULT_SOCKET_DIRECTORIES.contains(&&*server.host);
     let hosts = [&*server.host, if is_local { "localhost" } else { &server.host }];
     let port = server.port.to_string();

@@ -93,10 +93,18 @@ fn schemas(search_path: &str) -> Vec<String> {
 /// Call this before creating a store. Processes that have the URL without this one's environment may
 /// be using another. A database on the same server is looked at, but no other server is contacted.
 pub(in crate::store) async fn check_environment(db: &Db) -> Result<(), Failure> {
+    // This may be the process that lacks the others' PGHOST, as under cron.
+    if let Some(server) = db.address.servers.iter().find(|server| server.is_default) {
+        return refusal(format!(
+            "no host is named, and the default server has no store: set PGHOST if the store is \
+            elsewhere or, to create one here, add host={} to the URL's query",
+            server.host
+        ));
+    }
     if db.address.is_redirected {
         return refusal(
             "the environment leads to a server with no store, and the URL alone leads to another: \
-            to create a store here, put the port and any hostaddr in the URL",
+            to create a store here, put the port, the host and any hostaddr in the URL",
         );
     }
     let Some(default) = &db.address.default_database else { return Ok(()) };
