@@ -21,6 +21,8 @@ pub(super) struct Connection {
     /// Whether a store that is missing is created, the first time that it connects.
     creates: bool,
     pub has_created: bool,
+    /// Whether the address led to no store, or to another, when it last connected.
+    pub is_store_gone: bool,
 }
 
 fn silence() -> StoreError {
@@ -38,6 +40,7 @@ impl Connection {
             store_id: None,
             creates,
             has_created: false,
+            is_store_gone: false,
         }
     }
 
@@ -75,6 +78,7 @@ impl Connection {
             let store_id = schema::open(&mut db).await?;
             return Ok((db, *self.store_id.insert(store_id)));
         };
+        self.is_store_gone = false;
         let reopened = async {
             let mut db = Db::connect(&self.address, self.idle_limit, false).await?;
             schema::open(&mut db).await.map(|found| (db, found))
@@ -86,6 +90,7 @@ impl Connection {
             Err(Failure::Error(StoreError::NotFound)) => "it has been removed",
             other => return other,
         };
+        self.is_store_gone = true;
         Err(StoreError::Unavailable(cause.into()).into())
     }
 

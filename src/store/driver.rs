@@ -292,6 +292,10 @@ impl Driver {
             Err(Failure::Error(_)) if was_open => Duration::ZERO,
             Err(failure) => {
                 self.report(&failure.into());
+                // Whoever opens the address now knows nothing of this session's lease.
+                if self.connection.is_store_gone {
+                    self.abandon_session();
+                }
                 RETRY_AFTER
             }
         };

@@ -53,6 +53,17 @@ fn a_holder_keeps_its_lock_when_the_log_is_removed() {
     }
 }
 
+#[test]
+fn a_holder_is_stopped_when_its_store_is_gone() {
+    for change in ["rm locks.db*", "rm locks.db", "mv locks.db moved.db"] {
+        let shell = Shell::on_sqlite();
+        let holder = shell.start_script("exec job --lease 1h", UNTIL_GO);
+        shell.await_file("started");
+        shell.sh(change).with(0);
+        holder.end().with(76);
+    }
+}
+
 #[tokio::test]
 async fn a_store_that_is_idle_saves_a_log_that_is_removed() {
     let shell = Shell::on_sqlite();
