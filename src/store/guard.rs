@@ -10,6 +10,7 @@ use tokio::sync::watch;
 use super::Store;
 use super::client::{Event, Lease, Request};
 use super::error::StoreError;
+use crate::Reason;
 
 /// Holds one or more names in a [`Store`], and renews them, until it is dropped.
 ///
@@ -32,14 +33,14 @@ pub(super) struct Progress {
     pub is_queued: bool,
     /// The first grant, refusal, or failure of a request that was never queued.
     pub answer: Option<Event>,
-    pub is_lost: bool,
+    pub loss: Option<Reason>,
 }
 
 impl Progress {
     pub fn hear(&mut self, event: Event) {
         match event {
             Event::Queued => self.is_queued = true,
-            Event::Lost(_) => self.is_lost = true,
+            Event::Lost(reason) => _ = self.loss.get_or_insert(reason),
             // One that has its place in the queue rides out an outage.
             Event::Failed(_) if self.is_queued => {}
             answer => _ = self.answer.get_or_insert(answer),
@@ -55,7 +56,7 @@ impl StoreGuard {
 
     /// Whether the hold could not be renewed in time, or has been released by force.
     pub fn is_lost(&self) -> bool {
-        self.events.borrow().is_lost || self.lease.left().is_zero()
+        self.events.borrow().loss.is_some() || self.lease.left().is_zero()
     }
 
     /// Completes when the hold is lost. Stop the work then, and drop the guard.
@@ -67,7 +68,7 @@ impl StoreGuard {
         let mut events = self.events.clone();
         while !self.is_lost() {
             let told = async {
-                if events.wait_for(|progress| progress.is_lost).await.is_err() {
+                if events.wait_for(|progress| progress.loss.is_some()).await.is_err() {
                     std::future::pending::<()>().await;
                 }
             };

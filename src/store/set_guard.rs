@@ -77,7 +77,7 @@ struct Held {
 
 impl SecondHold for Held {
     fn loss(&self) -> Option<Reason> {
-        let is_lost = self.events.borrow().is_lost || self.lease.left().is_zero();
-        is_lost.then_some(Reason::LeaseEnded)
+        let told = self.events.borrow().loss;
+        told.or_else(|| self.lease.left().is_zero().then_some(Reason::LeaseEnded))
     }
 }

@@ -65,7 +65,7 @@ async fn force_at_the_store_tells_the_guard(db: &Database) {
     let guard = set.lock(7).on_store(&ours).await.unwrap();
     let (_, forced) = tokio::join!(soon(guard.lost()), theirs.force_release("s/7", None));
     forced.unwrap();
-    assert_eq!(set.metrics().held, 0);
+    assert_eq!((set.metrics().held, set.metrics().forced, set.metrics().expired), (0, 1, 0));
 }
 
 async fn a_set_can_allow_a_mixture(db: &Database) {
