@@ -42,8 +42,13 @@ impl<B: Buffer> Intake<B> {
         match stop {
             Some(cause @ (Blockage::InputError | Blockage::Consumer)) => Wait::Blocked(cause),
             // Records that could start show that the workers are the limit, whatever else is full.
-            _ if scheduler.has_ready() && is_busy => Wait::Worker,
-            _ if scheduler.has_ready() => Wait::Poll,
+            _ if scheduler.has_ready() => {
+                if is_busy {
+                    Wait::Worker
+                } else {
+                    Wait::Poll
+                }
+            }
             _ if self.input.is_closed => Wait::Nothing,
             Some(cause) => Wait::Blocked(cause),
             None if self.input.is_dry => Wait::Input,

@@ -307,7 +307,7 @@ impl Scheduler {
     /// Whether any grant is waiting only for a worker.
     #[inline(always)]
     pub fn has_ready(&self) -> bool {
-        self.lanes.iter().any(|lane| !lane.grants.is_empty())
+        self.lanes.iter().fold(0, |any, lane| any | lane.grants.len()) != 0
             || self.groups().is_some_and(|groups| !groups.is_empty())
     }
 
