@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Measures `lockset run` beside xargs and GNU parallel. Needs GNU parallel and GNU time.
-#   cargo build --release --features cli
-#   benches/command.sh target/release/lockset [jobs] [workers] [memory]
+#   cargo build --profile optimised --features cli
+#   benches/command.sh target/optimised/lockset [jobs] [workers] [memory]
 set -euo pipefail
 lockset=$(realpath "$1")
 shift
