@@ -148,3 +148,71 @@ async fn a_lag_that_panics_is_unknown() {
     let report = watch(12, &set, &mut lock.process(4, |_| pending::<()>())).await;
     assert_eq!((kinds(&report), report.lag), (vec!["stalled"], None));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_store_that_does_not_answer_is_named() {
+    use std::sync::Arc;
+
+    use lockset::internals::{Granter, Outage, Reply, SecondHold};
+    use lockset::{Place, Reason};
+
+    struct Silent;
+
+    impl SecondHold for Silent {
+        fn loss(&self) -> Option<Reason> {
+            None
+        }
+    }
+
+    impl Granter<u64> for Silent {
+        fn name(&self, key: &u64) -> String {
+            key.to_string()
+        }
+
+        fn ask(
+            &mut self,
+            _: Vec<String>,
+            _: u32,
+            _: Option<&Arc<str>>,
+            _: Reply<u64>,
+        ) -> Result<Arc<dyn SecondHold>, Reason> {
+            Ok(Arc::new(Silent))
+        }
+
+        fn take_outage(&mut self) -> Option<Outage> {
+            None
+        }
+    }
+
+    let set = LockSet::<u64>::new("set");
+    let lock = arriving(ms(10)).lock_by(&set, |n| *n).with_second_grant(Silent);
+    let report = watch(12, &set, &mut lock.process(4, |_| async {})).await;
+    let verdicts: Vec<_> = report.findings.iter().map(|finding| &finding.verdict).collect();
+    let [Verdict::Stalled { holder, .. }, Verdict::InputBlocked { cause, .. }] = verdicts[..]
+    else {
+        panic!("{report}")
+    };
+    assert_eq!((holder.place, *cause), (Place::AtStore, Blockage::Store));
+}
+
+#[cfg(feature = "arrow")]
+#[tokio::test(start_paused = true)]
+async fn batches_of_distinct_rows_are_saturated_stalled_or_failing_as_records_are() {
+    use arrow_array::record_batch;
+    use lockset::arrow::{BatchLockSet, BatchStreamExt};
+
+    let batch = |n: u64| record_batch!(("key", UInt64, [2 * n, 2 * n + 1]));
+    let schema = batch(0).unwrap().schema();
+    for (time, fails, kind) in
+        [(ms(100), false, "saturated"), (secs(3_600), false, "stalled"), (ms(1), true, "failing")]
+    {
+        let set = BatchLockSet::try_new("set", schema.clone()).unwrap();
+        let lock = arriving(ms(10)).map(batch).lock_batches(set.bind(&schema, &["key"]).unwrap());
+        let mut pipeline = lock.try_process(4, |_, _| async move {
+            sleep(time).await;
+            if fails { Err(()) } else { Ok(()) }
+        });
+        crate::support::run_for(secs(65), &mut pipeline).await;
+        assert_eq!(set.report().verdict.kind(), kind, "{}", set.report());
+    }
+}
