@@ -28,6 +28,11 @@ impl Lease {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).time_left()
     }
 
+    /// Why a hold under this lease is lost: what the driver has `told`, or else that the lease is over.
+    pub fn loss(&self, told: Option<Reason>) -> Option<Reason> {
+        told.or_else(|| self.left().is_zero().then_some(Reason::LeaseEnded))
+    }
+
     pub fn extend(&self, to: Uptime) {
         let mut end = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if *end > Uptime::now() {

@@ -56,7 +56,8 @@ impl StoreGuard {
 
     /// Whether the hold could not be renewed in time, or has been released by force.
     pub fn is_lost(&self) -> bool {
-        self.events.borrow().loss.is_some() || self.lease.left().is_zero()
+        let told = self.events.borrow().loss;
+        self.lease.loss(told).is_some()
     }
 
     /// Completes when the hold is lost. Stop the work then, and drop the guard.

@@ -47,8 +47,8 @@ impl<S: futures::TryStream<Ok = arrow_array::RecordBatch>> Storable for crate::a
 
 impl<B: Buffer, M> Lock<B, M> {
     /// Also takes each record's keys in `store`, under their [names](StoreKey), so that it excludes
-    /// every process that does the same. Tokens are then
-    /// the store's, which rise across processes and restarts.
+    /// every process that does the same. Tokens are then the store's, which rise across processes and
+    /// restarts.
     ///
     /// The store is asked in batches as large as `process` has free workers, and in the pair up to
     /// 64 records ahead of what downstream has taken. Readers exclude each other in the store, and
@@ -129,8 +129,8 @@ struct StoreHold {
 
 impl SecondHold for StoreHold {
     fn loss(&self) -> Option<Reason> {
-        let has_lapsed = || self.heard.lease.get().is_some_and(|lease| lease.left().is_zero());
-        self.heard.loss.get().copied().or_else(|| has_lapsed().then_some(Reason::LeaseEnded))
+        let told = self.heard.loss.get().copied();
+        self.heard.lease.get().map_or(told, |lease| lease.loss(told))
     }
 }
 

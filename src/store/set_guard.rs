@@ -78,6 +78,6 @@ struct Held {
 impl SecondHold for Held {
     fn loss(&self) -> Option<Reason> {
         let told = self.events.borrow().loss;
-        told.or_else(|| self.lease.left().is_zero().then_some(Reason::LeaseEnded))
+        self.lease.loss(told)
     }
 }
