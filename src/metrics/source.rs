@@ -106,13 +106,13 @@ impl Source {
             series.trend_of_samples(window)
         });
         let earlier = std::mem::take(&mut past.found_at);
-        let mut time_at = |frontier: &Frontier| {
-            frontier.unfinished?;
-            let since = earlier.get(frontier).copied().unwrap_or(now.at);
-            past.found_at.insert(frontier.clone(), since);
-            Some(now.at.saturating_sub(since))
+        let with_time = |frontier: Frontier| {
+            let since = earlier.get(&frontier).copied().unwrap_or(now.at);
+            if frontier.unfinished.is_some() {
+                past.found_at.insert(frontier.clone(), since);
+            }
+            (frontier, now.at.saturating_sub(since))
         };
-        let frontiers = frontiers.into_iter().map(|it| (time_at(&it).unwrap_or(0), it));
-        SourceReading { lag, frontiers: frontiers.map(|(time, it)| (it, time)).collect() }
+        SourceReading { lag, frontiers: frontiers.into_iter().map(with_time).collect() }
     }
 }

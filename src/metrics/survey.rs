@@ -182,9 +182,10 @@ impl<D: Clone> Survey<D> {
             set.times.wait.add(&name.times.wait);
             set.times.hold.add(&name.times.hold);
             let evidence = gather(&name, found, locks, is_guards, &of_set);
-            findings.extend(evidence.findings_for_the_set(&name.name));
+            let own = evidence.findings(&name.name);
+            findings.extend(evidence.findings_for_the_set(&name.name, &own));
             deepest.extend(evidence.deepest.iter().cloned());
-            reports.push(report_on(name, evidence));
+            reports.push(report_on(name, evidence, own));
         }
         findings.extend(judge::unmatched(&set.trend, unmatched_run, &findings));
 
@@ -234,8 +235,11 @@ fn gather<'a, D>(
     }
 }
 
-fn report_on<D: Clone>(name: Copied, evidence: Evidence<'_, D>) -> Report<D> {
-    let findings = evidence.findings(&name.name);
+fn report_on<D: Clone>(
+    name: Copied,
+    evidence: Evidence<'_, D>,
+    findings: Vec<Finding<D>>,
+) -> Report<D> {
     Report {
         lag: evidence.locks.iter().filter_map(LockEvidence::lag).reduce(Lag::plus),
         time_until_full: evidence.time_until_full(),

@@ -95,9 +95,12 @@ impl<K: Clone> Evidence<'_, K> {
         self.judge(name, self.holds.blocked.keys > 0)
     }
 
-    /// The same, but for a queue behind another name's stall, which the set reports as that stall.
-    pub fn findings_for_the_set(&self, name: &str) -> Vec<Finding<K>> {
-        self.judge(name, true)
+    /// Its `own` findings, but for a queue behind another name's stall, which the set reports as that
+    /// stall.
+    pub fn findings_for_the_set(&self, name: &str, own: &[Finding<K>]) -> Vec<Finding<K>> {
+        let has_only_another_stalled =
+            self.holds.blocked.keys == 0 && !self.set.blocked_keys.is_empty();
+        if has_only_another_stalled { self.judge(name, true) } else { own.to_vec() }
     }
 
     fn judge(&self, name: &str, leaves_out_stalled_keys: bool) -> Vec<Finding<K>> {
