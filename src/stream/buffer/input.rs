@@ -41,6 +41,14 @@ pub trait Input {
     fn take_revocations(&self) -> bool {
         false
     }
+
+    /// An error that the input goes on after. It comes out at once, and not after the records read
+    /// before it, so that a stuck key holds up neither it nor the input. The input wakes the Lock.
+    #[doc(hidden)]
+    #[inline]
+    fn take_passing_error(&self) -> Option<Self::Error> {
+        None
+    }
 }
 
 /// An [`Input`] that does not need to learn when its records have finished.

@@ -163,6 +163,13 @@ pub trait Buffer {
         false
     }
 
+    /// As [`Input::take_passing_error`].
+    #[doc(hidden)]
+    #[inline]
+    fn take_passing_error(&mut self) -> Option<Self::InputError> {
+        None
+    }
+
     /// As [`Input::take_revocations`].
     #[doc(hidden)]
     #[inline]

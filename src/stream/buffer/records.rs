@@ -209,6 +209,11 @@ impl<I: Input, K: Key, F: Keys<I::Record, K>, U: Unit> Buffer for Records<I, K, 
     fn take_revocations(&mut self) -> bool {
         I::take_revocations(&self.input)
     }
+
+    #[inline]
+    fn take_passing_error(&mut self) -> Option<I::Error> {
+        I::take_passing_error(&self.input)
+    }
 }
 
 impl<I: Unpartitioned, K: Key, F: Keys<I::Record, K>> Pairable for Records<I, K, F> {

@@ -9,6 +9,7 @@ use std::task::{Context, Poll};
 
 use super::failure::{Failure, Failures, Running, Unfinished};
 use crate::stream::buffer::Buffer;
+use crate::stream::error::Error;
 use crate::stream::intake::{ClosedOnDrop, Demand};
 use crate::stream::mode::{Keep, Mode};
 use crate::stream::permit::{Permit, Spares, Stop};
@@ -164,6 +165,10 @@ where
         self.begin_poll();
         while !self.intake.must_yield(cx) {
             let has_progressed = self.round(cx, self.may_start);
+            // Before the outputs, which could commit past records that the error says were lost.
+            if let Some(error) = self.intake.buffer.take_passing_error() {
+                return Poll::Ready(Some(fail(Error::Input(error))));
+            }
             if let Some(item) = self.outputs.next() {
                 return Poll::Ready(Some(item));
             }
