@@ -23,7 +23,7 @@ pub use self::metrics::{
 pub use self::set::{Acquire, Enqueued, Guard, Key, LockSet, Lost, OwnedGuard};
 pub use self::stream::{
     AfterFailure, Attempt, Checkpoint, Error, HandedBack, Lock, LockStreamExt, Locked, Process,
-    Quota, Retry, Spawned,
+    Quota, Retry, Snapshot, SnapshotError, Spawned,
 };
 pub use self::table::{Forced, Reason};
 

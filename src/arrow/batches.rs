@@ -5,6 +5,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use arrow_array::RecordBatch;
+use arrow_buffer::BooleanBuffer;
 use futures::TryStream;
 
 use super::row_key::RowKey;
@@ -42,20 +43,31 @@ impl<S> Batches<S> {
         self.key.set.schema.clone()
     }
 
-    /// Lists the rows of a batch as arrivals, but for those that have no key.
+    /// Lists the rows of a batch as arrivals, but for those that have no key or that a snapshot skips.
     fn arrive(
         &mut self,
         batch: RecordBatch,
         arrivals: &mut Arrivals<RowKey>,
         mut tracker: Option<&mut Tracker>,
     ) {
-        let rejects = self.key.compute(&batch, &mut arrivals.keys);
+        let mut rejects = self.key.compute(&batch, &mut arrivals.keys);
         let (rows, keys_per_row) = (batch.num_rows(), self.key.sources.len());
+        let mut left_out = rejects.iter().map(|(rows, _)| rows.clone()).reduce(|a, b| &a | &b);
         let mut origins: Vec<Option<Origin>> = Vec::new();
         if let Some(tracker) = &mut tracker {
-            let mut begin = |row| tracker.begin(self.position.as_mut()?(&batch, row));
-            let positions: Vec<_> = (0..rows).map(&mut begin).collect();
-            origins.extend(positions.into_iter().map(|position| Some(tracker.arrive(position))));
+            let mut at = |row| tracker.at(self.position.as_mut()?(&batch, row));
+            let positions: Vec<_> = (0..rows).map(&mut at).collect();
+            let rows = positions.into_iter().zip(arrivals.keys.chunks(keys_per_row)).enumerate();
+            origins.extend(rows.map(|(row, (position, keys))| {
+                let is_keyless = left_out.as_ref().is_some_and(|rejected| rejected.value(row));
+                tracker.begin(position, if is_keyless { &[] } else { keys })
+            }));
+        }
+        if origins.iter().any(Option::is_none) {
+            let to_run: BooleanBuffer = origins.iter().map(Option::is_some).collect();
+            rejects.iter_mut().for_each(|(rows, _)| *rows = &*rows & &to_run);
+            rejects.retain(|(rows, _)| rows.count_set_bits() > 0);
+            left_out = Some(left_out.iter().fold(!&to_run, |skipped, more| &skipped | more));
         }
 
         let is_ordered = tracker.as_ref().is_some_and(|tracker| tracker.is_ordered());
@@ -70,7 +82,7 @@ impl<S> Batches<S> {
 
         let slots = (0..rows as u32).map(|row| JUST_READ | row);
         let key_ends = (1..).map(|count| count * keys_per_row as u32);
-        match rejects.into_iter().map(|(rows, _)| rows).reduce(|all, more| &all | &more) {
+        match left_out {
             None => arrivals.records.extend(slots.zip(key_ends)),
             Some(rejected) => {
                 let mut of_keys = (0..).map(|key| rejected.value(key / keys_per_row));

@@ -140,7 +140,9 @@ mod tests {
 
     /// Begins a record at each offset, and returns a way to finish the nth.
     fn read(assignment: &Assignment, offsets: &[i64]) -> impl FnMut(usize) {
-        let begin = |offset: &i64| Some(assignment.progress.begin(assignment.deliver(*offset)));
+        let begin = |offset: &i64| {
+            assignment.progress.begin(assignment.deliver(*offset), Default::default())
+        };
         let mut positions: Vec<_> = offsets.iter().map(begin).collect();
         move |nth| positions[nth].take().unwrap().finish()
     }

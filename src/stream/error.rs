@@ -30,6 +30,11 @@ pub enum Error<T, I = Infallible, S = Infallible> {
         /// The record, still holding its keys.
         record: HandedBack<T>,
     },
+    /// Records have been skipped by a [snapshot](crate::Checkpoint::resume), and then the source or
+    /// the key function has turned out to differ from what it was taken on. Nothing more is read.
+    /// The checkpoint stays before those records, so store its snapshot and start again: they are
+    /// then repeated. A Lock without the error port panics instead.
+    SnapshotMismatch,
     /// The Lock's store is unavailable. No record comes with it, and none is lost: poll on.
     #[cfg(feature = "_store")]
     Store(crate::store::StoreError),
@@ -112,8 +117,13 @@ pub enum Cause {
     Key(crate::arrow::KeyError),
 }
 
-/// Why second grants are not coming.
+pub(super) const SNAPSHOT_MISMATCH: &str = "the source or the key function has changed since the \
+    snapshot was taken: start again from the checkpoint's position, without the snapshot";
+
+/// Trouble that comes with no record.
 pub enum Outage {
+    /// The input does not match the checkpoint's snapshot.
+    SnapshotMismatch,
     /// The store is unavailable.
     #[cfg(feature = "_store")]
     Store(crate::store::StoreError),
@@ -122,6 +132,7 @@ pub enum Outage {
 impl Outage {
     pub(super) fn into_error<T, I, S>(self) -> Error<T, I, S> {
         match self {
+            Self::SnapshotMismatch => Error::SnapshotMismatch,
             #[cfg(feature = "_store")]
             Self::Store(error) => Error::Store(error),
         }
@@ -154,10 +165,10 @@ impl<T, I, S> Error<T, I, S> {
         }
     }
 
-    /// The record, unless this is an error from the input or a store.
+    /// The record, if one came with the error.
     pub fn into_record(self) -> Option<HandedBack<T>> {
         match self {
-            Self::Input(_) => None,
+            Self::Input(_) | Self::SnapshotMismatch => None,
             #[cfg(feature = "_store")]
             Self::Store(_) => None,
             Self::Lock { record, .. } | Self::Section { record, .. } => Some(record),
@@ -201,6 +212,7 @@ impl<T, I: fmt::Debug, S: fmt::Debug> fmt::Debug for Error<T, I, S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (variant, cause): (_, &dyn fmt::Debug) = match self {
             Self::Input(error) => ("Input", error),
+            Self::SnapshotMismatch => return f.write_str("SnapshotMismatch"),
             #[cfg(feature = "_store")]
             Self::Store(error) => ("Store", error),
             Self::Lock { reason, .. } => ("Lock", reason),
@@ -216,6 +228,7 @@ impl<T, I: fmt::Display, S: fmt::Display> fmt::Display for Error<T, I, S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Input(error) => write!(f, "the input failed: {error}"),
+            Self::SnapshotMismatch => f.write_str(SNAPSHOT_MISMATCH),
             #[cfg(feature = "_store")]
             Self::Store(error) => write!(f, "{error}"),
             Self::Lock { reason, .. } => write!(f, "a record was handed back: {reason}"),

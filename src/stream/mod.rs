@@ -34,7 +34,7 @@ pub use lock::Lock;
 pub use locked::Locked;
 pub use mode::{Cancelling, Keep, Mode, PassingErrors, Plain, Refusing};
 pub use process::{Process, Spawned};
-pub use progress::Checkpoint;
+pub use progress::{Checkpoint, Snapshot, SnapshotError};
 pub use runner::{AfterFailure, Attempt, CanFail, Fallible, OnFailure, Section, WithAttempt};
 pub use scheduler::{Quota, Retry};
 pub use unlock::{Unlock, Unlockable};

@@ -1,6 +1,7 @@
 //! What a Lock can do to a record, as a type, so that its items say what can go wrong.
 
 use super::Error;
+use super::error::SNAPSHOT_MISMATCH;
 
 /// A Lock that cannot fail. Its items are bare.
 #[derive(Debug)]
@@ -56,7 +57,14 @@ pub trait Keep<T>: Mode {
     fn original(kept: Self::Kept) -> T;
 }
 
-const NO_PORT: &str = "only an option that turns on the error port can hand a record back";
+/// Ending the stream instead would look like success.
+#[cold]
+fn lack_port<T, I, S>(error: &Error<T, I, S>) -> ! {
+    match error {
+        Error::SnapshotMismatch => panic!("{SNAPSHOT_MISMATCH}"),
+        _ => unreachable!("only an option that turns on the error port can hand a record back"),
+    }
+}
 
 impl Mode for Plain {
     const HANDS_BACK: bool = false;
@@ -65,7 +73,7 @@ impl Mode for Plain {
 
     #[inline]
     fn item<U, T, I, S>(outcome: Result<U, Error<T, I, S>>) -> U {
-        outcome.unwrap_or_else(|_| unreachable!("{NO_PORT}"))
+        outcome.unwrap_or_else(|error| lack_port(&error))
     }
 }
 
@@ -78,7 +86,7 @@ impl Mode for PassingErrors {
     fn item<U, T, I, S>(outcome: Result<U, Error<T, I, S>>) -> Result<U, I> {
         outcome.map_err(|error| match error {
             Error::Input(error) => error,
-            _ => unreachable!("{NO_PORT}"),
+            other => lack_port(&other),
         })
     }
 }

@@ -11,7 +11,7 @@ use super::{Arrivals, Buffer, Input, Keys, Pairable, Slot, Unpartitioned};
 use crate::set::{Guard, Key, LockSet};
 use crate::stream::Locked;
 use crate::stream::error::Cause;
-use crate::stream::progress::Tracker;
+use crate::stream::progress::{Tracker, Unkeyed};
 use crate::stream::scheduler::{Label, Quota};
 use crate::table::{Access, HashedKey, HoldId, Pool, Shrink, WaiterId, Waiting};
 
@@ -145,26 +145,32 @@ impl<I: Input, K: Key, F: Keys<I::Record, K>, U: Unit> Buffer for Records<I, K, 
             Poll::Ready(Some(Ok(record))) => record,
             other => return other.map_ok(drop),
         };
-        // The position is begun first, so that a checkpoint stays before a key function's panic.
-        let origin = tracker.map(|tracker| {
-            let origin = match I::partition_of(&record) {
-                Some((partition, position)) => Some(partition.begin(position)),
-                None => self.position.as_mut().and_then(|at| tracker.begin(at(&record))),
-            };
-            (tracker, origin)
+        let position = tracker.as_ref().and_then(|tracker| match I::partition_of(&record) {
+            Some((partition, position)) => Some(Unkeyed::new(partition, position)),
+            None => tracker.at(self.position.as_mut()?(&record)),
         });
+        let first_key = arrivals.keys.len();
         self.keys.for_each(&record, |key| {
             let is_shared =
                 self.is_shared.as_mut().is_some_and(|is_shared| is_shared(&record, &key));
             arrivals.keys.push(HashedKey { access: Access::shared_if(is_shared), ..set.hash(key) });
         });
+        let origin = match tracker {
+            Some(tracker) => match tracker.begin(position, &arrivals.keys[first_key..]) {
+                Some(origin) => Some((tracker, origin)),
+                None => {
+                    arrivals.drop_stray_keys();
+                    return Poll::Ready(Some(Ok(())));
+                }
+            },
+            None => None,
+        };
         if self.measures.is_some() {
             self.measure(&record, arrivals);
         }
         let slot = self.kept.insert(Kept { record, waiter: None });
         arrivals.records.push((slot, arrivals.keys.len() as u32));
-        if let Some((tracker, position)) = origin {
-            let origin = tracker.arrive(position);
+        if let Some((tracker, origin)) = origin {
             tracker.store(slot, origin);
         }
         Poll::Ready(Some(Ok(())))

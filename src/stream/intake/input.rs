@@ -29,6 +29,8 @@ pub(in crate::stream) struct InputState<E> {
     pub waker: InputWaker,
     /// Whether it has ended, or a drain has begun.
     pub is_closed: bool,
+    /// Whether it has been closed for not matching the checkpoint's snapshot, until that is reported.
+    pub is_mismatched: bool,
     /// Set by an operator whose outputs are not being taken. Nothing is read meanwhile.
     pub is_held_up: bool,
     /// When the grace of a drain that has begun ends, if that is within the clock's range.
@@ -45,6 +47,7 @@ impl<E> InputState<E> {
             waker: InputWaker::default(),
             was_last_an_error: false,
             is_closed: false,
+            is_mismatched: false,
             is_held_up: false,
             deadline: None,
             drain: None,

@@ -2,7 +2,7 @@
 
 use std::task::{Context, Poll};
 
-use super::{Demand, Intake};
+use super::{Demand, Intake, MAX_READ_AHEAD};
 use crate::metrics::Bytes;
 use crate::stream::buffer::Buffer;
 use crate::stream::scheduler::Load;
@@ -21,7 +21,12 @@ impl<B: Buffer> Intake<B> {
             has_events: connection.has_events,
             at_store: exchange.second.as_ref().map_or(0, |second| second.pending()),
         };
-        let wanted = exchange.scheduler.items_to_read(&load, B::IS_BATCHED);
+        let mut wanted = exchange.scheduler.items_to_read(&load, B::IS_BATCHED);
+        let is_replaying = exchange.tracker.as_ref().is_some_and(|tracker| tracker.is_replaying);
+        if is_replaying {
+            // No new snapshot can be taken until all that the old one covers has been read.
+            wanted = wanted.max(if B::IS_BATCHED { 1 } else { MAX_READ_AHEAD });
+        }
         let window = exchange.tracker.as_ref().map_or(usize::MAX, |tracker| tracker.room());
         let is_held_up = input.is_held_up || stage.demand != Demand::Everything;
         let room = if is_held_up || !input.is_open() {
@@ -29,11 +34,19 @@ impl<B: Buffer> Intake<B> {
         } else {
             connection.room_to_read(buffered).min(window)
         };
-        if connection.shares_set || stage.has_later() {
+        let items = if connection.shares_set || stage.has_later() {
             self.read_as_a_stage(cx, wanted, room)
         } else {
             self.read_items(cx, wanted.min(room))
+        };
+        if let Some(tracker) = &mut self.exchange.tracker
+            && tracker.is_replaying
+            && tracker.is_mismatched()
+        {
+            (tracker.is_replaying, self.input.is_closed, self.input.is_mismatched) =
+                (false, true, true);
         }
+        items
     }
 
     #[inline(never)]

@@ -122,9 +122,12 @@ impl<B: Buffer> Intake<B> {
         self.returned.push_back(Returned { work, cause, origins: origins.unwrap_or_default() });
     }
 
-    /// An outage of the Lock's store that it has yet to report.
+    /// An outage that the Lock has yet to report.
     #[inline(always)]
     pub(in crate::stream) fn take_outage(&mut self) -> Option<Outage> {
+        if std::mem::take(&mut self.input.is_mismatched) {
+            return Some(Outage::SnapshotMismatch);
+        }
         self.exchange.second.as_mut()?.take_outage()
     }
 }

@@ -1,10 +1,8 @@
 //! How far into its source a pipeline has finished.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::fmt;
 
-use super::Partition;
+use super::{Partition, Snapshot};
 use crate::metrics::Frontier;
 
 /// The highest position in a source with nothing unfinished at or before it: the place to resume
@@ -34,27 +32,6 @@ use crate::metrics::Frontier;
 #[derive(Clone, Default)]
 pub struct Checkpoint(Partition);
 
-/// The unfinished positions of a source.
-#[derive(Default)]
-pub(super) struct Positions {
-    unfinished: BTreeMap<u64, Unfinished>,
-    pub highest: Option<u64>,
-    before_highest: Option<u64>,
-    /// How many records have begun at the position of the one before.
-    repeats: u64,
-    pub is_unique: bool,
-    is_attached: bool,
-    input_ended: bool,
-    /// The lowest position that will never be settled.
-    pub abandoned: Option<u64>,
-}
-
-struct Unfinished {
-    records: usize,
-    /// The checkpoint while this is the lowest unfinished position.
-    before: Option<u64>,
-}
-
 impl Checkpoint {
     /// A checkpoint for positions that may skip or repeat, as the changes of one transaction share
     /// a log position. Another record at the latest position could be on its way, so that position
@@ -76,6 +53,50 @@ impl Checkpoint {
         self.0.finished()
     }
 
+    /// What has finished, beyond the [`position`](Self::position) too. Store it in place of that,
+    /// and a restart behind a stuck key does not repeat what the other keys have done.
+    ///
+    /// It takes time in proportion to the unfinished records in memory, so take it on a timer and
+    /// not for each output.
+    pub fn snapshot(&self) -> Snapshot {
+        self.0.snapshot()
+    }
+
+    /// A checkpoint that has its Lock skip what had finished when `snapshot` was taken. Read the
+    /// source from after the snapshot's [position](Snapshot::position), or from any earlier place.
+    ///
+    /// When in doubt it repeats. If the first unfinished record of a key is gone, or its keys have
+    /// changed, everything from there on runs. If a change shows only after records have been
+    /// skipped, the Lock stops with [`Error::SnapshotMismatch`](crate::Error).
+    ///
+    /// ```
+    /// use futures::{StreamExt, future, stream};
+    /// use lockset::{Checkpoint, LockSet, LockStreamExt};
+    ///
+    /// # futures::executor::block_on(async {
+    /// let log = [(1, "stuck"), (2, "fine"), (3, "stuck"), (4, "fine")];
+    /// let (rows, checkpoint) = (LockSet::<&str>::new("rows"), Checkpoint::for_unique_positions());
+    /// let first_run = stream::iter(log)
+    ///     .lock_by(&rows, |change| change.1)
+    ///     .process(8, |change| async move {
+    ///         if change.1 == "stuck" { future::pending().await }
+    ///     })
+    ///     .checkpoint(&checkpoint, |change| change.0);
+    /// assert_eq!(first_run.take(2).count().await, 2);
+    /// let stored = checkpoint.snapshot().to_string();
+    ///
+    /// let checkpoint = Checkpoint::resume(stored.parse().unwrap());
+    /// let second_run = stream::iter(log)
+    ///     .lock_by(&rows, |change| change.1)
+    ///     .process(8, |change| async move { change.0 })
+    ///     .checkpoint(&checkpoint, |change| change.0);
+    /// assert_eq!(second_run.collect::<Vec<_>>().await, [1, 3]);
+    /// # });
+    /// ```
+    pub fn resume(snapshot: Snapshot) -> Self {
+        Self(Partition::resume(snapshot))
+    }
+
     /// A handle for the one `process` that this follows.
     #[track_caller]
     pub(crate) fn attach(&self) -> Self {
@@ -88,118 +109,17 @@ impl Checkpoint {
         self.0.frontier()
     }
 
-    pub(super) fn begin(&self, position: u64) -> Position {
-        self.0.begin(position)
+    pub(crate) fn partition(&self) -> &Partition {
+        &self.0
     }
 
     pub(in crate::stream) fn end_input(&self) {
-        self.0.positions().input_ended = true;
-    }
-}
-
-impl Positions {
-    /// The checkpoint: it advances when the lowest unfinished position goes.
-    pub fn finished(&self) -> Option<u64> {
-        match self.unfinished.first_key_value() {
-            Some((_, lowest)) => lowest.before,
-            None if self.is_unique || self.input_ended => self.highest,
-            None => self.before_highest,
-        }
-    }
-
-    pub fn frontier(&self) -> Frontier {
-        let lowest = self.unfinished.first_key_value();
-        let unfinished = lowest.map(|(position, _)| *position);
-        let repeats = if unfinished == self.highest { self.repeats } else { 0 };
-        let activity = (repeats, lowest.map_or(0, |(_, lowest)| lowest.records));
-        Frontier { partition: None, unfinished, dropped: self.abandoned, activity }
-    }
-
-    /// Whether nothing is left that could yet finish. Positions must not repeat.
-    pub fn is_at_rest(&self) -> bool {
-        self.unfinished.len() == usize::from(self.abandoned.is_some())
-    }
-
-    pub fn begin(&mut self, position: u64) {
-        self.input_ended = false;
-        self.repeats += u64::from(Some(position) == self.highest);
-        if Some(position) > self.highest {
-            self.before_highest = self.highest.replace(position);
-        }
-        let is_highest = Some(position) == self.highest;
-        let before = if is_highest { self.before_highest } else { position.checked_sub(1) };
-        self.unfinished.entry(position).or_insert(Unfinished { records: 0, before }).records += 1;
-    }
-
-    fn finish(&mut self, position: u64) {
-        if let Entry::Occupied(mut entry) = self.unfinished.entry(position) {
-            entry.get_mut().records -= 1;
-            if entry.get().records == 0 {
-                entry.remove();
-            }
-        }
-    }
-
-    /// The checkpoint can never pass the lowest abandoned position, so the others need no entry.
-    fn abandon(&mut self, position: u64) {
-        let lowest = self.abandoned.map_or(position, |lowest| lowest.min(position));
-        if let Some(other) = self.abandoned.replace(lowest) {
-            self.finish(other.max(position));
-        }
+        self.0.positions().end_input();
     }
 }
 
 impl fmt::Debug for Checkpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Checkpoint").field(&self.position()).finish()
-    }
-}
-
-/// One record's place in a checkpoint. Unless it is finished, the checkpoint never passes it.
-pub struct Position {
-    partition: Partition,
-    value: u64,
-    is_finished: bool,
-}
-
-impl Position {
-    pub(super) fn new(partition: Partition, value: u64) -> Self {
-        Self { partition, value, is_finished: false }
-    }
-
-    pub(super) fn partition(&self) -> &Partition {
-        &self.partition
-    }
-
-    /// Lets the checkpoint pass it.
-    pub fn finish(mut self) {
-        self.is_finished = true;
-    }
-}
-
-impl Drop for Position {
-    fn drop(&mut self) {
-        let mut positions = self.partition.positions();
-        if self.is_finished { positions.finish(self.value) } else { positions.abandon(self.value) }
-    }
-}
-
-#[cfg(all(test, not(lockset_loom)))]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn records_behind_a_stuck_one_take_no_memory_once_they_finish_or_are_dropped() {
-        let checkpoint = Checkpoint::new();
-        let stuck = checkpoint.begin(0);
-        for value in 1..10_000 {
-            let position = checkpoint.begin(value);
-            if value % 2 == 0 {
-                position.finish();
-            }
-        }
-        assert_eq!(checkpoint.0.positions().unfinished.len(), 2);
-        stuck.finish();
-        assert_eq!(checkpoint.position(), Some(0));
     }
 }

@@ -8,20 +8,34 @@
 //! A checkpoint advances only when a position is finished, which happens in two places: when an
 //! output is yielded ([`Origins::finish`]), and when a record that has failed is settled. A position
 //! that is dropped in any other way holds its checkpoint back for good.
+//!
+//! A [`Snapshot`] adds what has finished beyond the checkpoint. `positions` makes one, and `replay`
+//! uses one to skip records.
 
 mod checkpoint;
+mod footprint;
 mod outputs;
 mod partition;
+mod position;
+mod positions;
+mod replay;
+mod snapshot;
+
+use std::hash::Hash;
 
 use ahash::AHashMap;
 use smallvec::SmallVec;
 
-pub use checkpoint::{Checkpoint, Position};
+pub use checkpoint::Checkpoint;
+pub use footprint::Footprint;
 pub(super) use outputs::Outputs;
 pub use partition::Partition;
+pub use position::Position;
+pub(crate) use position::Unkeyed;
+pub use snapshot::{Snapshot, SnapshotError};
 
 use super::buffer::Slot;
-use crate::table::Shrink;
+use crate::table::{HashedKey, Shrink};
 
 /// Where a record came in its input.
 pub struct Origin {
@@ -53,7 +67,7 @@ impl Origins {
     /// The partition that the records are from. One piece of work never mixes two.
     #[inline]
     pub(super) fn partition(&self) -> Option<&Partition> {
-        Some(self.iter().next()?.position.as_ref()?.partition())
+        self.iter().next()?.position.as_ref()?.partition()
     }
 
     #[inline]
@@ -82,13 +96,36 @@ pub struct Tracker {
     pub(super) checkpoint: Option<Checkpoint>,
     /// With ordered outputs, the first number that is outside their window.
     pub(super) window_end: Option<u64>,
+    /// Whether the last record was one that a snapshot covers, with more to come.
+    pub(super) is_replaying: bool,
     by_slot: AHashMap<Slot, Origin>,
 }
 
 impl Tracker {
-    /// Begins a position in the Lock's checkpoint, if it has one.
-    pub(crate) fn begin(&self, position: u64) -> Option<Position> {
-        Some(self.checkpoint.as_ref()?.begin(position))
+    /// A position in the Lock's checkpoint, if it has one.
+    pub(crate) fn at(&self, position: u64) -> Option<Unkeyed> {
+        Some(Unkeyed::new(self.checkpoint.as_ref()?.partition(), position))
+    }
+
+    /// The origin of a record that has just been read, or `None` if a snapshot has it skipped.
+    pub(crate) fn begin<K: Hash>(
+        &mut self,
+        position: Option<Unkeyed>,
+        keys: &[HashedKey<K>],
+    ) -> Option<Origin> {
+        let Some(position) = position else { return Some(self.arrive(None)) };
+        let keys = Footprint::of(keys);
+        let (partition, position) = position.into_parts();
+        let mut positions = partition.positions();
+        let id = positions.begin(position, keys);
+        self.is_replaying = positions.is_replaying() || id.is_none();
+        drop(positions);
+        Some(self.arrive(Some(Position::new(partition, id?))))
+    }
+
+    /// Whether the checkpoint's snapshot has turned out not to match the input.
+    pub(super) fn is_mismatched(&self) -> bool {
+        self.checkpoint.as_ref().is_some_and(|it| it.partition().is_mismatched())
     }
 
     /// Numbers the next record.
@@ -112,7 +149,7 @@ impl Tracker {
     }
 
     pub(super) fn partition(&self, slot: Slot) -> Option<&Partition> {
-        Some(self.by_slot[&slot].position.as_ref()?.partition())
+        self.by_slot[&slot].position.as_ref()?.partition()
     }
 
     pub(crate) fn is_ordered(&self) -> bool {

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::checkpoint::{Position, Positions};
+use super::positions::Positions;
+use super::{Footprint, Position, Snapshot};
 use crate::metrics::Frontier;
 use crate::set::sync::Mutex;
 
@@ -27,14 +28,32 @@ impl Partition {
         partition
     }
 
+    /// A partition that skips what had finished when `snapshot` was taken.
+    pub fn resume(snapshot: Snapshot) -> Self {
+        let partition = Self::default();
+        *partition.positions() = Positions::resume(snapshot);
+        partition
+    }
+
     pub(super) fn positions(&self) -> crate::set::sync::MutexGuard<'_, Positions> {
         self.0.positions.lock()
     }
 
-    /// Counts a record as unfinished.
-    pub fn begin(&self, position: u64) -> Position {
-        self.positions().begin(position);
-        Position::new(self.clone(), position)
+    /// Counts a record as unfinished, unless a snapshot says that it is not to run.
+    pub fn begin(&self, position: u64, keys: Footprint) -> Option<Position> {
+        let id = self.positions().begin(position, keys)?;
+        Some(Position::new(self.clone(), id))
+    }
+
+    /// What has finished.
+    pub fn snapshot(&self) -> Snapshot {
+        self.positions().snapshot()
+    }
+
+    /// Whether it has skipped records that then did not match its snapshot. It runs no more, and
+    /// has to be read again from its checkpoint as a new partition.
+    pub fn is_mismatched(&self) -> bool {
+        self.positions().is_mismatched()
     }
 
     /// The highest position with nothing unfinished at or before it.
@@ -49,7 +68,7 @@ impl Partition {
 
     /// The lowest position that will never finish.
     pub fn abandoned(&self) -> Option<u64> {
-        self.positions().abandoned
+        self.positions().abandoned()
     }
 
     /// Where its checkpoint has got to, for reports.
