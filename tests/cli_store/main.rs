@@ -34,4 +34,5 @@ mod secrets;
 mod servers;
 mod support;
 mod terminal;
+mod times;
 mod tls;

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod duration;
 mod group;
 mod run;
 mod serve;

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use lockset::store::types::{LockType, LockTypes, TypeEdit, TypeError};
 use serde_json::json;
 
+use crate::duration::parse_duration;
 use crate::store::options::StoreArguments;
 use crate::store::show::{json_line, print};
 use crate::store::status;
@@ -173,8 +174,7 @@ pub fn new_type(id: String, fields: TypeEdit) -> LockType {
 pub fn parse_wait_limit(text: &str) -> Result<Option<Duration>> {
     match text.trim() {
         NO_LIMIT => Ok(None),
-        time => humantime::parse_duration(time)
-            .ok()
+        time => parse_duration(time)
             .map(Some)
             .context("a wait limit is a time such as 30s or 5m, 0 not to wait, or none"),
     }

@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use encoding_rs::{Encoding, UTF_8};
-use humantime::parse_duration;
 
 use super::shared::SharingOptions;
+use crate::duration::parse_duration;
 
 #[derive(Clone, clap::Args)]
 #[command(after_help = "\

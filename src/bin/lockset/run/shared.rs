@@ -4,12 +4,12 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use anyhow::Result;
-use humantime::parse_duration;
 use lockset::Attempt;
 use lockset::store::{KeyWriter, Store, StoreKey};
 
 use super::job::Failure;
 use super::record::Key;
+use crate::duration::parse_duration;
 use crate::store::guardian::{Guardian, Ward};
 use crate::store::options::StoreArguments;
 

@@ -49,7 +49,7 @@ impl Fields {
         let limit = parse_wait_limit(&self.wait);
         Ok(TypeEdit {
             description: Some(self.description.clone()),
-            wait_limit: Some(limit.map_err(|error| StoreError::Invalid(error.to_string()))?),
+            wait_limit: Some(limit.map_err(|error| StoreError::Invalid(format!("{error:#}")))?),
             level: self.level.clone(),
         })
     }

@@ -7,17 +7,18 @@ use std::process::ExitStatus;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use humantime::{format_duration, parse_duration};
+use humantime::format_duration;
 use lockset::store::{Store, StoreError, StoreGuard};
 use rustix::process::Signal;
 use tokio::time::timeout;
 
 use super::foreground::Foreground;
 use super::guardian::{Guardian, check_program};
-use super::options::{Request, StoreArguments, parse_positive_duration};
+use super::options::{Request, StoreArguments};
 use super::secrets::say;
 use super::signals::Signals;
 use super::{TOKEN_VARIABLE, status};
+use crate::duration::{parse_duration, parse_positive_duration};
 use crate::group::Group;
 
 /// How long what a command has started may take to end, or to leave its group as a daemon does.

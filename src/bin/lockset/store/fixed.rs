@@ -6,10 +6,11 @@ use std::time::Duration;
 use anyhow::Result;
 use lockset::store::Store;
 
-use super::options::{Request, StoreArguments, parse_positive_duration};
+use super::options::{Request, StoreArguments};
 use super::secrets::say;
 use super::signals::Signals;
 use super::status;
+use crate::duration::parse_positive_duration;
 
 #[derive(clap::Args)]
 #[command(after_help = "\

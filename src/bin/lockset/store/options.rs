@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result};
-use humantime::parse_duration;
 use lockset::store::{Store, StoreError, StoreLock, StoreOptions};
 
 use super::secrets::say;
+use crate::duration::parse_duration;
 
 // No `Debug`: the address may hold a password.
 #[derive(Clone, clap::Args)]
@@ -86,8 +86,4 @@ impl Request {
             taken => Ok(taken?),
         }
     }
-}
-
-pub fn parse_positive_duration(text: &str) -> Result<Duration> {
-    Some(parse_duration(text)?).filter(|time| !time.is_zero()).context("it must be more than 0")
 }
