@@ -69,6 +69,15 @@ fn hold(row: &Row) -> StoredHold {
     }
 }
 
+fn waiter(row: &Row) -> StoredWaiter {
+    StoredWaiter { owner: row.text(0).to_owned(), waited: row.millis(1) }
+}
+
+pub(super) fn check_search(text: &str, after: &str) -> Result<(), StoreError> {
+    let mut given = [text, after].into_iter().filter(|text| !text.is_empty());
+    given.try_for_each(|text| check_text("search", text))
+}
+
 /// No hold has a token that does not fit, nor the token 0.
 pub(super) fn stored_token(token: u64) -> i64 {
     token.try_into().unwrap_or(0)
@@ -82,24 +91,36 @@ impl Store {
     /// Who holds a name, and who waits for it.
     pub async fn check(&self, name: &str) -> Result<LockState, StoreError> {
         check_text("name", name)?;
-        let mark = schema::mark(self.0.id, self.tenant(), name);
-        let name = name.to_owned();
+        let state = self.check_all(vec![name.into()]).await?.pop();
+        Ok(state.unwrap_or(LockState { hold: None, in_transaction: false, queue: Vec::new() }))
+    }
+
+    /// The state of each name, in one round trip.
+    pub(super) async fn check_all(&self, names: Vec<String>) -> Result<Vec<LockState>, StoreError> {
+        let mark = |name: &String| schema::mark(self.0.id, self.tenant(), name);
+        let marks: Vec<_> = names.iter().map(mark).collect();
         let read = self.read(move |tenant| {
-            vec![
-                step!(sql::READ_MARKS),
-                step!(sql::CHECK_HOLD, tenant, &*name),
-                step!(sql::CHECK_QUEUE, tenant, &*name),
-            ]
+            let checks = names.iter().flat_map(|name| {
+                [sql::CHECK_HOLD, sql::CHECK_QUEUE].map(|sql| step!(sql, tenant, &**name))
+            });
+            [step!(sql::READ_MARKS)].into_iter().chain(checks).collect()
         });
-        let [marks, holds, queue] = last(read.await?);
-        Ok(LockState {
-            hold: holds.first().map(hold),
-            in_transaction: marks.iter().any(|row| row.int(0) == mark),
-            queue: queue
-                .iter()
-                .map(|row| StoredWaiter { owner: row.text(0).to_owned(), waited: row.millis(1) })
-                .collect(),
-        })
+        let mut results = read.await?.into_iter();
+        let mut rows = || results.next().unwrap_or_default();
+        let marked = rows();
+        let state = |mark| LockState {
+            hold: rows().first().map(hold),
+            in_transaction: marked.iter().any(|row| row.int(0) == mark),
+            queue: rows().iter().map(waiter).collect(),
+        };
+        Ok(marks.into_iter().map(state).collect())
+    }
+
+    /// The names that were taken together under this token, in order. There are none once its hold has ended.
+    pub async fn names_of(&self, token: u64) -> Result<Vec<String>, StoreError> {
+        let read = move |tenant: &str| vec![step!(sql::LIST_BY_TOKEN, tenant, stored_token(token))];
+        let [rows] = last(self.read(read).await?);
+        Ok(rows.iter().map(|row| row.text(0).to_owned()).collect())
     }
 
     /// Up to `limit` holds whose name or owner contains `text`, in the order of their names, from
@@ -110,7 +131,7 @@ impl Store {
         after: &str,
         limit: u32,
     ) -> Result<Vec<StoredHold>, StoreError> {
-        Ok(self.search(sql::LIST_HOLDS, text, after, limit).await?.iter().map(hold).collect())
+        Ok(self.read_page(sql::LIST_HOLDS, text, after, limit).await?.iter().map(hold).collect())
     }
 
     /// As [`list`](Self::list), but the names that are waited for, whether or not they have a hold.
@@ -121,21 +142,18 @@ impl Store {
         after: &str,
         limit: u32,
     ) -> Result<Vec<String>, StoreError> {
-        let rows = self.search(sql::LIST_QUEUED, text, after, limit).await?;
+        let rows = self.read_page(sql::LIST_QUEUED, text, after, limit).await?;
         Ok(rows.iter().map(|row| row.text(0).to_owned()).collect())
     }
 
-    async fn search(
+    async fn read_page(
         &self,
         sql: Sql,
         text: &str,
         after: &str,
         limit: u32,
     ) -> Result<Vec<Row>, StoreError> {
-        [text, after]
-            .iter()
-            .filter(|text| !text.is_empty())
-            .try_for_each(|text| check_text("search", text))?;
+        check_search(text, after)?;
         let (text, after) = (text.to_owned(), after.to_owned());
         let read =
             self.read(move |tenant| vec![step!(sql, tenant, &*after, &*text, i64::from(limit))]);

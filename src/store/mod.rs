@@ -23,6 +23,7 @@ mod scene;
 mod schema;
 mod scope;
 mod script;
+mod search;
 mod set_guard;
 mod sql;
 #[cfg(feature = "sqlite")]
@@ -50,6 +51,7 @@ pub use link::Storable;
 pub use request::StoreLock;
 #[cfg(feature = "sqlite")]
 pub use rusqlite;
+pub use search::LockPage;
 use statement::{Failure, PATIENCE, step};
 #[cfg(feature = "postgres")]
 pub use tokio_postgres;

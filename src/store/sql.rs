@@ -226,6 +226,7 @@ macro_rules! live_holds {
     };
 }
 pub(super) const CHECK_HOLD: Sql = live_holds!("h.name = $2");
+pub(super) const LIST_BY_TOKEN: Sql = live_holds!("h.token = $2 ORDER BY h.name");
 pub(super) const LIST_HOLDS: Sql = live_holds!(
     "h.name > $2 AND ({find}(h.name, $3) > 0 OR {find}(h.owner, $3) > 0) ORDER BY h.name LIMIT $4"
 );

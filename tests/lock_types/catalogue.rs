@@ -14,8 +14,10 @@ on_stores!(both:
     declaring_claims_a_deleted_id_and_keeps_the_rest,
     what_cannot_be_stored_changes_nothing,
     copying_adds_what_is_missing_as_ordinary_types,
+    a_change_at_an_old_revision_is_refused,
     changes_made_at_once_are_all_kept,
-    version_1_opens_with_its_types
+    version_1_opens_with_its_types;
+    postgres: the_revision_waits_for_a_change_that_is_being_committed
 );
 
 async fn ids(types: &LockTypes) -> Vec<String> {
@@ -120,6 +122,27 @@ async fn copying_adds_what_is_missing_as_ordinary_types(db: &Database) {
     unlike.set_levels(&["site"]).await.unwrap();
     assert!(matches!(unlike.copy_from("default", &[]).await, Err(TypeError::UnknownLevel { .. })));
     assert!(ids(&unlike).await.is_empty());
+}
+
+async fn a_change_at_an_old_revision_is_refused(db: &Database) {
+    let types = declared(&db.open().await).await;
+    let read = types.at_revision(types.revision().await.unwrap());
+    read.add(LockType::new("first", "site")).await.unwrap();
+    assert_eq!(read.add(LockType::new("second", "site")).await, Err(TypeError::Changed));
+    assert_eq!(ids(&read).await, ["first", "slot"]);
+}
+
+#[cfg(feature = "postgres")]
+async fn the_revision_waits_for_a_change_that_is_being_committed(db: &Database) {
+    let (types, writer) = (declared(&db.open().await).await, db.client().await);
+    let change = "BEGIN; SELECT pg_advisory_xact_lock(1819239275, id::int) FROM lockset_meta;
+        UPDATE lockset_catalogues SET revision = 7";
+    writer.batch_execute(change).await.unwrap();
+    let commit = async {
+        tokio::time::sleep(MOMENT).await;
+        writer.batch_execute("COMMIT").await.unwrap();
+    };
+    assert_eq!(tokio::join!(types.revision(), commit).0, Ok(7));
 }
 
 async fn changes_made_at_once_are_all_kept(db: &Database) {

@@ -65,6 +65,15 @@ async fn check_and_list_show_holders_and_queues(db: &Database) {
     assert_eq!(list("", "C", 2).await, ["a", "b"]);
     assert_eq!(list("bob", "", 9).await, ["d%"]);
     assert_eq!(list("%", "", 9).await, ["d%"]);
+    for (text, after, found) in [
+        ("", "", &["a"][..]),
+        ("ann", "", &["a"]),
+        ("cat", "", &["a"]),
+        ("bob", "", &[]),
+        ("", "a", &[]),
+    ] {
+        assert_eq!(store.list_queued(text, after, 9).await.unwrap(), found, "{text}");
+    }
 }
 
 async fn tokens_rise_across_restarts(db: &Database) {

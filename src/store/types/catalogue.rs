@@ -138,12 +138,4 @@ impl Catalogue {
         stored.is_deleted = true;
         Ok(())
     }
-
-    /// Adds those of `types` whose ids are free, and returns their ids.
-    pub fn copy(&mut self, levels: &[String], types: &[LockType]) -> Vec<String> {
-        if levels.starts_with(&self.levels) {
-            self.levels = levels.into();
-        }
-        types.iter().filter(|new| self.add(new).is_ok()).map(|new| new.id.clone()).collect()
-    }
 }

@@ -33,6 +33,8 @@ pub enum TypeError {
     Position(String),
     /// This tenant has no types to copy.
     NothingToCopy(String),
+    /// The catalogue is no longer [at the revision](super::LockTypes::at_revision) that was named.
+    Changed,
 }
 
 impl From<StoreError> for TypeError {
@@ -61,6 +63,7 @@ impl fmt::Display for TypeError {
             }
             Self::Position(level) => write!(f, "the position needs one value for {level:?}"),
             Self::NothingToCopy(tenant) => write!(f, "the tenant {tenant:?} has no lock types"),
+            Self::Changed => f.write_str("the lock types have changed since they were read"),
         }
     }
 }

@@ -3,6 +3,7 @@
 //! Start from [`Store::types`]. `docs/lock-types.md` has the rules.
 
 mod catalogue;
+mod copy;
 mod error;
 mod lock_type;
 mod sql;
@@ -10,6 +11,7 @@ mod stored;
 
 use std::time::Duration;
 
+pub use copy::CopyReport;
 pub use error::TypeError;
 pub use lock_type::{LockType, TypeEdit};
 
@@ -42,12 +44,16 @@ use catalogue::Catalogue;
 /// Each method fails if the store does, or for a reason in [`TypeError`]. A change that fails or is
 /// dropped has been made wholly or not at all.
 #[derive(Clone, Debug)]
-pub struct LockTypes(Store);
+pub struct LockTypes {
+    store: Store,
+    /// The only revision that it may change.
+    revision: Option<u64>,
+}
 
 impl Store {
     /// This tenant's lock types.
     pub fn types(&self) -> LockTypes {
-        LockTypes(self.clone())
+        LockTypes { store: self.clone(), revision: None }
     }
 }
 
@@ -79,7 +85,7 @@ impl LockTypes {
         qualifier: Option<&str>,
     ) -> Result<StoreLock, TypeError> {
         let (name, limit, scope) = self.resolve(id, position, qualifier).await?;
-        let mut request = self.0.lock(name).max_wait(limit.unwrap_or(Duration::MAX));
+        let mut request = self.store.lock(name).max_wait(limit.unwrap_or(Duration::MAX));
         request.scopes = vec![scope];
         Ok(request)
     }
@@ -100,7 +106,7 @@ impl LockTypes {
         position: &[(&str, &str)],
         qualifier: Option<&str>,
     ) -> Result<(String, Option<Duration>, Scope), TypeError> {
-        let mut catalogue = stored::read_one(&self.0, id).await?;
+        let mut catalogue = stored::read_one(&self.store, id).await?;
         let lock_type = catalogue.live(id)?.clone();
         let name = catalogue.name(&lock_type, position, qualifier)?;
         check_text("name", &name)?;
@@ -112,18 +118,32 @@ impl LockTypes {
     /// A type that is already stored takes the declared level, and keeps its description and wait
     /// limit. Other types stay, and so do stored levels that continue the declared ones.
     pub async fn declare(&self, levels: &[&str], built_in: &[LockType]) -> Result<(), TypeError> {
-        stored::change(&self.0, |catalogue| catalogue.declare(levels, built_in)).await
+        stored::change(self, |catalogue| catalogue.declare(levels, built_in)).await
+    }
+
+    /// A number that rises with each change to this tenant's types or hierarchy.
+    ///
+    /// On PostgreSQL it waits for a change that is being committed. So if it is the same after a
+    /// change has lost its connection, that change was not made.
+    pub async fn revision(&self) -> Result<u64, TypeError> {
+        Ok(stored::revision(&self.store).await?)
+    }
+
+    /// A handle whose changes fail with [`TypeError::Changed`] unless the catalogue is still at
+    /// this [revision](Self::revision). Use it for a change that depends on what you have read.
+    #[must_use]
+    pub fn at_revision(&self, revision: u64) -> Self {
+        Self { store: self.store.clone(), revision: Some(revision) }
     }
 
     /// Makes a built-in type an ordinary one, which can be deleted.
     pub async fn retire(&self, id: &str) -> Result<(), TypeError> {
-        stored::change(&self.0, |catalogue| catalogue.get(id).map(|it| it.is_built_in = false))
-            .await
+        stored::change(self, |catalogue| catalogue.get(id).map(|it| it.is_built_in = false)).await
     }
 
     /// The hierarchy from the top down, without [`LockType::TENANT`].
     pub async fn levels(&self) -> Result<Vec<String>, TypeError> {
-        Ok(stored::read_all(&self.0, self.0.tenant()).await?.levels)
+        Ok(stored::read_all(&self.store, self.store.tenant()).await?.levels)
     }
 
     /// Replaces the hierarchy. It must keep every level that a type has.
@@ -132,37 +152,37 @@ impl LockTypes {
             catalogue.set_levels(levels);
             Ok(())
         };
-        stored::change(&self.0, set).await
+        stored::change(self, set).await
     }
 
     /// Every type, deleted or not, in the order of their ids.
     pub async fn list(&self) -> Result<Vec<LockType>, TypeError> {
-        Ok(stored::read_all(&self.0, self.0.tenant()).await?.types.into_values().collect())
+        Ok(stored::read_all(&self.store, self.store.tenant()).await?.types.into_values().collect())
     }
 
     /// One type, deleted or not.
     pub async fn get(&self, id: &str) -> Result<LockType, TypeError> {
-        stored::read_one(&self.0, id).await?.get(id).cloned()
+        stored::read_one(&self.store, id).await?.get(id).cloned()
     }
 
     /// Adds an ordinary type.
     pub async fn add(&self, lock_type: LockType) -> Result<(), TypeError> {
-        stored::change(&self.0, |catalogue| catalogue.add(&lock_type)).await
+        stored::change(self, |catalogue| catalogue.add(&lock_type)).await
     }
 
     /// Changes a type. A request that is already waiting keeps the limit that it began with.
     pub async fn edit(&self, id: &str, edit: TypeEdit) -> Result<(), TypeError> {
-        stored::change(&self.0, |catalogue| catalogue.edit(id, edit.clone())).await
+        stored::change(self, |catalogue| catalogue.edit(id, edit.clone())).await
     }
 
     /// Refuses further locks of an ordinary type. Those that are held stay held.
     pub async fn delete(&self, id: &str) -> Result<(), TypeError> {
-        stored::change(&self.0, |catalogue| catalogue.delete(id)).await
+        stored::change(self, |catalogue| catalogue.delete(id)).await
     }
 
     /// Brings a deleted type back as it was.
     pub async fn recover(&self, id: &str) -> Result<(), TypeError> {
-        stored::change(&self.0, |catalogue| catalogue.deleted(id).map(|it| it.is_deleted = false))
+        stored::change(self, |catalogue| catalogue.deleted(id).map(|it| it.is_deleted = false))
             .await
     }
 
@@ -173,7 +193,7 @@ impl LockTypes {
             catalogue.types.remove(id);
             Ok(())
         };
-        stored::change(&self.0, purge).await
+        stored::change(self, purge).await
     }
 
     /// Copies these types from another tenant as ordinary types, or all that are not deleted if
@@ -181,16 +201,25 @@ impl LockTypes {
     ///
     /// If the other's hierarchy continues this tenant's, or this has none, that is copied too.
     pub async fn copy_from(&self, tenant: &str, ids: &[&str]) -> Result<Vec<String>, TypeError> {
+        Ok(self.copy_with_report(tenant, ids).await?.copied)
+    }
+
+    /// As [`copy_from`](Self::copy_from), and also says what it passed over and what became of the scopes.
+    pub async fn copy_with_report(
+        &self,
+        tenant: &str,
+        ids: &[&str],
+    ) -> Result<CopyReport, TypeError> {
         check_text("tenant", tenant)?;
-        let mut source = stored::read_all(&self.0, tenant).await?;
+        let mut source = stored::read_all(&self.store, tenant).await?;
         let types: Vec<_> = match ids {
-            [] => source.types.values().filter(|it| !it.is_deleted).cloned().collect(),
+            [] => source.types.values().cloned().collect(),
             ids => ids.iter().map(|id| source.live(id).cloned()).collect::<Result<_, _>>()?,
         };
-        if types.is_empty() {
+        if types.iter().all(|it| it.is_deleted) {
             return Err(TypeError::NothingToCopy(tenant.into()));
         }
-        stored::change(&self.0, |catalogue| Ok(catalogue.copy(&source.levels, &types))).await
+        stored::change(self, |catalogue| Ok(catalogue.copy(&source, &types))).await
     }
 }
 

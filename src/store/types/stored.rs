@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use super::catalogue::Catalogue;
 use super::lock_type::check_word;
-use super::{LockType, TypeError, sql};
+use super::{LockType, LockTypes, TypeError, sql};
 use crate::store::error::millis;
 use crate::store::scope::mark_name;
 use crate::store::statement::{Results, Row, Step, Value, last, step};
@@ -28,13 +28,26 @@ pub(super) async fn read_one(store: &Store, id: &str) -> Result<Catalogue, Store
     Ok(catalogue(&rows))
 }
 
+pub(super) async fn revision(store: &Store) -> Result<u64, StoreError> {
+    let store_id = store.0.id;
+    let read = move |tenant: &str| {
+        vec![step!(crate::store::sql::LATCH, store_id), step!(sql::READ_ONE, tenant, "")]
+    };
+    let [rows] = last(store.read(read).await?);
+    Ok(catalogue(&rows).revision as u64)
+}
+
 /// Applies `change` to the latest revision, wholly or not at all.
 pub(super) async fn change<T>(
-    store: &Store,
+    types: &LockTypes,
     change: impl Fn(&mut Catalogue) -> Result<T, TypeError>,
 ) -> Result<T, TypeError> {
+    let LockTypes { store, revision } = types;
     loop {
         let before = read_all(store, store.tenant()).await?;
+        if revision.is_some_and(|revision| revision != before.revision as u64) {
+            return Err(TypeError::Changed);
+        }
         let mut after = before.clone();
         let outcome = change(&mut after)?;
         if after == before {
