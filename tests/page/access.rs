@@ -38,7 +38,8 @@ async fn another_site_releases_nothing_and_reads_nothing() {
     }
     server.send("POST", &path, &[], "").is(403, "other sites");
     assert_eq!(token(&store, "a").await, Some(held));
-    server.post(&path, "").is(303, "done=released");
+    server.post(&path, "").is(303, "notice=");
+    assert_eq!(token(&store, "a").await, None);
 }
 
 #[tokio::test]

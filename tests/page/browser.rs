@@ -49,7 +49,7 @@ async fn an_operator_finds_a_stuck_lock_and_releases_it() {
     browser.look("markup");
     browser.click("a.danger");
     browser.click("button.danger");
-    browser.await_text("The hold was released");
+    browser.await_text("Released “<img");
     assert_eq!(token(&store, &markup).await, None);
 
     // The lock changes hands while the confirmation is open, for longer than a refresh takes.
@@ -65,7 +65,7 @@ async fn an_operator_finds_a_stuck_lock_and_releases_it() {
     tokio::time::sleep(3 * SECOND).await;
     browser.await_text("gate-1:4312");
     browser.click("button.danger");
-    browser.await_text("Nothing was released");
+    browser.await_text("had already ended");
     assert_eq!(token(&store, SLOT).await, Some(next.token()));
 
     drop(server);
@@ -86,6 +86,12 @@ async fn an_operator_with_the_secret_waits_out_an_outage_and_edits_types() {
     std::fs::create_dir(parent.path().join("later")).unwrap();
     browser.await_text("There are no lock types");
 
+    browser.click("a[href='/types/levels']");
+    browser.type_in("[name=levels]", "company, site");
+    browser.look("hierarchy");
+    browser.click("button.solid");
+    browser.await_text("The hierarchy is now tenant › company › site");
+
     let types = Store::open(&path).await.unwrap().types();
     let payment = LockType::new("payment", "company").description("Pays one invoice");
     types.declare(&["company", "site", "yard"], &[payment]).await.unwrap();
@@ -95,15 +101,15 @@ async fn an_operator_with_the_secret_waits_out_an_outage_and_edits_types() {
     browser.type_in("[name=level]", "site");
     browser.look("add");
     browser.click("button.solid");
-    browser.await_text("The type was saved");
+    browser.await_text("Added the type “crane”");
     assert_eq!(types.get("crane").await.unwrap().level, "site");
     browser.click("button.danger");
-    browser.await_text("The type was deleted");
+    browser.await_text("Deleted the type “crane”");
 
     browser.click("a[href='/types/edit?id=payment']");
     browser.clear("[name=wait]");
     browser.type_in("[name=wait]", "1h\n");
-    browser.await_text("The type was saved");
+    browser.await_text("Saved the type “payment”");
     browser.look("types");
     assert_eq!(types.get("payment").await.unwrap().wait_limit, Some(HOUR));
 }

@@ -92,6 +92,44 @@ impl Chromium {
         self.act(selector, "value", json!({"text": text}));
     }
 
+    pub fn back(&self) {
+        self.call("/back", json!({})).unwrap();
+    }
+
+    pub fn reload(&self) {
+        self.call("/refresh", json!({})).unwrap();
+    }
+
+    #[track_caller]
+    pub fn await_true(&self, expression: &str) {
+        until(expression, || self.value(expression) == Ok(json!(true)));
+    }
+
+    pub fn text(&self) -> String {
+        self.value("document.body.innerText").unwrap().as_str().unwrap().into()
+    }
+
+    /// Where the middle of an element is in the window.
+    pub fn middle(&self, selector: &str) -> Value {
+        let rectangle = format!("document.querySelector({selector:?}).getBoundingClientRect()");
+        self.value(&format!("(r => [r.x + r.width / 2, r.y + r.height / 2])({rectangle})")).unwrap()
+    }
+
+    /// Clicks whatever is at a point. The second click of a double click has a `count` of 2.
+    pub fn click_at(&self, point: &Value, count: u8) {
+        for kind in ["mousePressed", "mouseReleased"] {
+            let event = json!({
+                "type": kind, "x": point[0], "y": point[1], "button": "left", "clickCount": count,
+            });
+            self.devtools("Input.dispatchMouseEvent", event);
+        }
+    }
+
+    pub fn delay(&self, milliseconds: u32) {
+        let link = json!({"latency": milliseconds, "throughput": 1e9});
+        self.call("/chromium/network_conditions", json!({"network_conditions": link})).unwrap();
+    }
+
     fn devtools(&self, command: &str, params: Value) -> Value {
         self.call("/goog/cdp/execute", json!({"cmd": command, "params": params})).unwrap()
     }

@@ -1,17 +1,24 @@
 //! The list, the queues and release.
 
+use lockset::store::Store;
+use percent_encoding::{CONTROLS, utf8_percent_encode};
+
 use crate::server::*;
 use crate::support::*;
 
 on_stores!(both:
     pages_and_searches_cover_every_lock_once,
+    a_search_ignores_capitals_and_outer_spaces_and_finds_waiters,
+    pages_are_counted_and_lead_back,
+    a_release_returns_to_where_it_began_and_names_the_next_holder,
+    a_confirmation_says_what_is_killed_and_lists_every_name,
     a_queue_is_shown_in_order,
     a_queue_without_a_holder_is_found_by_its_name,
     the_filter_lists_only_names_with_waiters_through_paging_and_a_release,
     a_release_takes_the_hold_shown_and_never_its_successor,
     any_name_stays_text_and_can_be_released;
     sqlite: it_starts_without_its_database_and_finds_it_later;
-    postgres: an_outage_is_reported_without_the_password_until_it_ends
+    postgres: a_lock_of_an_open_transaction_is_found_by_its_whole_name, an_outage_is_reported_without_the_password_until_it_ends
 );
 
 async fn pages_and_searches_cover_every_lock_once(db: &Database) {
@@ -24,10 +31,91 @@ async fn pages_and_searches_cover_every_lock_once(db: &Database) {
     let first = server.get("/?q=job%2F").is(200, "59m");
     let second = server.get(&first.link("/?q=job%2F&after="));
     assert_eq!([first.names(), second.names()], [&names[..50], &names[50..]]);
-    assert!(!second.body.contains("Next page"));
+    assert!(!second.body.contains("rel=\"next\""));
     assert_eq!(server.get("/?q=%25").names(), ["other"]);
     server.get("/?q=nobody").is(200, "No lock matches");
     server.get("/?q=%00").is(400, "NUL");
+}
+
+async fn a_search_ignores_capitals_and_outer_spaces_and_finds_waiters(db: &Database) {
+    let (store, server) = (db.open().await, Server::on(&db.address()));
+    let (backup, signs, city) = ("Nightly-Backup", r"[a-z]*?^\.(|)$", "Москва/Ärger");
+    for name in [backup, signs, city] {
+        hold(&store, name, "Ann").await;
+    }
+    spawn(store.lock(backup).owner("Cron@Ops"));
+    until_queued(&store, backup, 1).await;
+    for (text, found) in [
+        ("backup", &[backup][..]),
+        ("+Backup+", &[backup]),
+        ("cron@ops", &[backup]),
+        ("aNN", &[backup, signs, city]),
+        ("aNN&queued=true", &[backup]),
+        ("москва/äRGER", &[city]),
+        ("[A-Z]*?^%5C.(|)$", &[signs]),
+        ("n.ghtly", &[]),
+        ("n?ghtly", &[]),
+        ("n*p", &[]),
+    ] {
+        let path = format!("/?q={}", utf8_percent_encode(text, CONTROLS));
+        let page = server.get(&path).is(200, "Locks");
+        assert_eq!(page.names(), found, "{text}");
+        assert!(found.is_empty() || page.body.contains(&format!(" of {}<", found.len())));
+    }
+    server.get(&format!("/?q={}", "a".repeat(1024))).is(200, "No lock matches");
+}
+
+const FOURTH_PAGE: &str = "/?q=job&after=job%2F149";
+
+/// 160 locks, and the last of their four pages.
+async fn fourth_page(store: &Store, server: &Server) -> Reply {
+    let names: Vec<_> = (0..159).map(|n| format!("job/{n:03}")).collect();
+    store.lock_all(&names).owner("ann").for_fixed_time(HOUR).await.unwrap();
+    hold(store, "job/last", "bob").await;
+    server.get(FOURTH_PAGE)
+}
+
+async fn pages_are_counted_and_lead_back(db: &Database) {
+    let (store, server) = (db.open().await, Server::on(&db.address()));
+    let mut page = fourth_page(&store, &server).await.is(200, "151 to 160 of 160");
+    for (count, first) in
+        [("101 to 150", "job/100"), ("51 to 100", "job/050"), ("1 to 50", "job/000")]
+    {
+        page = server.get(&page.link_with("rel=\"prev\"")).is(200, &format!(">{count} of 160"));
+        assert_eq!(page.names()[0], first);
+    }
+    page.lacks("Previous");
+    server.get("/?after=z").is(200, "no more locks").is(200, "after=job%2F109");
+}
+
+async fn a_release_returns_to_where_it_began_and_names_the_next_holder(db: &Database) {
+    let (store, server) = (db.open().await, Server::on(&db.address()));
+    let own = fourth_page(&store, &server).await.link("/lock?name=job%2Flast");
+    for (path, rows, next) in [(FOURTH_PAGE, 10, "cy"), (&own, 1, "dee")] {
+        tokio::spawn(store.lock("job/last").owner(next).for_fixed_time(HOUR));
+        until_queued(&store, "job/last", 1).await;
+        let page = server.get(path);
+        assert_eq!(page.names().len(), rows);
+        let confirmation = server.get(&page.link("/release?name=job%2Flast"));
+        assert_eq!(server.get(&confirmation.link_with("class=\"button\"")).names(), page.names());
+
+        // The waiter's task needs this thread.
+        let (form, address) = (confirmation.form("/release?"), server.address.clone());
+        let sent = tokio::task::spawn_blocking(move || form.send_to(&address)).await.unwrap();
+        let after = server.get(sent.location()).says("job/last").says(&format!("“{next}”"));
+        assert_eq!(after.names(), page.names());
+        until_queued(&store, "job/last", 0).await;
+    }
+}
+
+async fn a_confirmation_says_what_is_killed_and_lists_every_name(db: &Database) {
+    let (store, server) = (db.open().await, Server::on(&db.address()));
+    let _held = store.lock_all(["from/1", "to/2", "to/3"]).await.unwrap();
+    hold(&store, "unrelated", "ann").await;
+    let confirm = |name| server.get(&server.get("/").link(&format!("/release?name={name}")));
+    confirm("unrelated").is(200, "is not told").lacks("killed").lacks("to/2");
+    let page = confirm("from").is(200, "command is killed").is(200, "to/2").is(200, "to/3");
+    server.complete(&page.lacks("unrelated").form("/release?")).says("and 2 other names");
 }
 
 async fn a_queue_is_shown_in_order(db: &Database) {
@@ -72,8 +160,8 @@ async fn the_filter_lists_only_names_with_waiters_through_paging_and_a_release(d
         assert_eq!(server.get(&format!("/?q={text}&queued=true")).names(), found);
     }
     server.get("/?q=idle&queued=true").is(200, "No lock with waiters matches");
-    let action = server.get(&first.link("/release?")).link("/release?");
-    server.post(&action, "").is(303, "queued=true&done=released");
+    let form = server.get(&first.link("/release?")).form("/release?");
+    server.complete(&form).says("Released").is(200, "Locks with waiters");
 }
 
 async fn a_release_takes_the_hold_shown_and_never_its_successor(db: &Database) {
@@ -85,11 +173,11 @@ async fn a_release_takes_the_hold_shown_and_never_its_successor(db: &Database) {
     let action = server.get(&link).is(200, "Release this hold?").is(200, "ann").link("/release?");
     assert_eq!(token(&store, "a").await, Some(first.token()));
 
-    server.post(&action, "").is(303, "done=released");
+    server.get(server.post(&action, "").location()).says("Released “a”");
     first.lost().await;
     let next = next.await.unwrap().unwrap();
-    server.post(&action, "").is(303, "done=ended");
-    server.get(&link).is(303, "done=ended");
+    server.get(server.post(&action, "").location()).says("had already ended");
+    server.get(&link).is(200, "This hold has ended").lacks("Nothing was released");
     assert_eq!(server.post("/release?name=a", "").status, 400);
     assert_eq!(token(&store, "a").await, Some(next.token()));
 }
@@ -103,10 +191,14 @@ async fn any_name_stays_text_and_can_be_released(db: &Database) {
         for page in [&list, &confirmation, &server.get(&list.link("/lock?"))] {
             assert!(!page.body.contains("<i>") && !page.body.contains(['\u{202e}', '\x1b']));
         }
-        server.post(&confirmation.link("/release?"), "").is(303, "done=released");
+        server
+            .complete(&confirmation.form("/release?"))
+            .says("Released")
+            .lacks("<i>")
+            .lacks("\x1b");
         assert_eq!(token(&store, name).await, None);
     }
-    assert!(!server.get("/?q=%22%3E%3Ci%3E&done=%3Ci%3E").body.contains("<i>"));
+    assert!(!server.get("/?q=%22%3E%3Ci%3E&notice=%3Ci%3E").body.contains("<i>"));
 }
 
 async fn it_starts_without_its_database_and_finds_it_later(db: &Database) {
@@ -120,13 +212,24 @@ async fn it_starts_without_its_database_and_finds_it_later(db: &Database) {
     server.get("/").is(200, "No locks are held");
 }
 
+async fn a_lock_of_an_open_transaction_is_found_by_its_whole_name(db: &Database) {
+    let (store, server, mut client) =
+        (db.open().await, Server::on(&db.address()), db.client().await);
+    let transaction = client.transaction().await.unwrap();
+    store.lock("job").until_end_of(&transaction).await.unwrap();
+    server.get("/?q=job").is(200, "Held by an open transaction").is(200, "1 to 1 of 1<");
+    spawn(store.lock("job"));
+    until_queued(&store, "job", 1).await;
+    for path in ["/", "/?q=job"] {
+        server.get(path).is(200, "Held by an open transaction").is(200, "1 to 1 of 1<");
+    }
+}
+
 async fn an_outage_is_reported_without_the_password_until_it_ends(db: &Database) {
     let url = db.address();
     let password = between(url.trim_start_matches("postgres:"), ":", "@");
     let mut outage = db.outage();
-    // The proxy reads the traffic, so it goes without TLS.
-    let (base, schema) = (url.split('?').next().unwrap(), url.rsplit(['&', '?']).next().unwrap());
-    let server = Server::on(&db.proxy().divert(&format!("{base}?sslmode=disable&{schema}")));
+    let server = Server::exposed(db);
     for _ in 0..2 {
         let page = server.get("/").is(503, "The database cannot be reached");
         assert!(!(page.body + &server.process.output("err")).contains(password));

@@ -17,6 +17,8 @@ mod access;
 mod browser;
 mod catalogue;
 mod chromium;
+mod forms;
 mod locks;
+mod navigation;
 mod scale;
 mod server;

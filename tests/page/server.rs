@@ -1,13 +1,15 @@
 //! A server of a test's own, and just enough HTTP to talk to it.
 
+use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::process::Command;
 
 use lockset::store::Store;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::processes::{LOCKSET, Running, until};
-use crate::support::HOUR;
+use crate::support::{Database, HOUR};
 
 pub const SECRET: &str = "correct: horse battery";
 
@@ -24,6 +26,30 @@ pub struct Reply {
     pub body: String,
 }
 
+/// What a browser would send.
+#[derive(Clone)]
+pub struct Form {
+    action: String,
+    fields: BTreeMap<String, String>,
+}
+
+impl Form {
+    pub fn with(mut self, name: &str, value: &str) -> Self {
+        self.fields.insert(name.into(), value.into());
+        self
+    }
+
+    pub fn send_to(&self, address: &str) -> Reply {
+        let encode = |text| utf8_percent_encode(text, NON_ALPHANUMERIC);
+        let pairs = self.fields.iter().map(|(name, value)| format!("{name}={}", encode(value)));
+        post(address, &self.action, &pairs.collect::<Vec<_>>().join("&"))
+    }
+
+    pub fn field(&self, name: &str) -> &str {
+        &self.fields[name]
+    }
+}
+
 pub fn serve(store: &str, listen: &str) -> Command {
     let mut command = Command::new(LOCKSET);
     command.args(["serve", "--store", store, "--listen", listen]);
@@ -34,6 +60,15 @@ pub fn serve(store: &str, listen: &str) -> Command {
 impl Server {
     pub fn on(store: &str) -> Self {
         Self::start(&mut serve(store, "127.0.0.1:0"))
+    }
+
+    /// One that [`Database::outage`] cuts off.
+    pub fn exposed(db: &Database) -> Self {
+        let url = db.address();
+        let Some((base, query)) = url.split_once('?') else { return Self::on(&url) };
+        // The proxy reads the traffic, so it goes without TLS.
+        let schema = query.rsplit('&').next().unwrap();
+        Self::on(&db.proxy().divert(&format!("{base}?sslmode=disable&{schema}")))
     }
 
     pub fn start(command: &mut Command) -> Self {
@@ -49,13 +84,28 @@ impl Server {
 
     /// Sends a form as the page's own would be.
     pub fn post(&self, path: &str, form: &str) -> Reply {
-        let origin = format!("Origin: http://{}", self.address);
-        self.send("POST", path, &[&origin, "Content-Type: application/x-www-form-urlencoded"], form)
+        post(&self.address, path, form)
+    }
+
+    pub fn submit(&self, form: &Form) -> Reply {
+        form.send_to(&self.address)
+    }
+
+    /// Sends a form that is accepted, and gives the page that it leads to.
+    #[track_caller]
+    pub fn complete(&self, form: &Form) -> Reply {
+        self.get(self.submit(form).location()).is(200, "")
     }
 
     pub fn send(&self, method: &str, path: &str, headers: &[&str], body: &str) -> Reply {
         http(&self.address, method, path, headers, body).unwrap()
     }
+}
+
+fn post(address: &str, path: &str, form: &str) -> Reply {
+    let origin = format!("Origin: http://{address}");
+    let headers = [&origin, "Content-Type: application/x-www-form-urlencoded"];
+    http(address, "POST", path, &headers, form).unwrap()
 }
 
 pub fn http(
@@ -93,8 +143,53 @@ impl Reply {
     /// The first address on the page that begins with `start`.
     #[track_caller]
     pub fn link(&self, start: &str) -> String {
-        let body = self.body.replace("&amp;", "&").replace("&#38;", "&");
+        let body = self.unescaped();
         format!("{start}{}", between(&body, &format!("\"{start}"), "\""))
+    }
+
+    /// The address of the first link with this attribute.
+    #[track_caller]
+    pub fn link_with(&self, attribute: &str) -> String {
+        between(&self.unescaped(), &format!("{attribute} href=\""), "\"").into()
+    }
+
+    fn unescaped(&self) -> String {
+        self.body.replace("&amp;", "&").replace("&#38;", "&")
+    }
+
+    /// The page's fields, to be sent to the first action that begins with `start`.
+    #[track_caller]
+    pub fn form(&self, start: &str) -> Form {
+        let body = self.unescaped();
+        let inputs = body.split("<input").skip(1).map(|rest| between(rest, " ", ">"));
+        let mut fields: BTreeMap<_, _> = inputs
+            .filter(|input| input.contains("value=\""))
+            .map(|input| ["name=\"", "value=\""].map(|key| between(input, key, "\"").into()).into())
+            .collect();
+        if body.contains("<select") {
+            fields.insert("level".into(), between(&body, "selected>", "<").into());
+        }
+        let rest = between(&body, &format!("action=\"{start}"), "\"");
+        Form { action: format!("{start}{rest}"), fields }
+    }
+
+    #[track_caller]
+    pub fn location(&self) -> &str {
+        assert_eq!(self.status, 303, "{self:?}");
+        between(&self.head, "location: ", "\r")
+    }
+
+    #[track_caller]
+    pub fn says(self, text: &str) -> Self {
+        let notice = between(&self.body, "role=\"status\"", "</div>");
+        assert!(notice.contains(text), "expected {text:?} in {notice}");
+        self
+    }
+
+    #[track_caller]
+    pub fn lacks(self, text: &str) -> Self {
+        assert!(!self.body.contains(text), "did not expect {text:?}: {self:?}");
+        self
     }
 
     /// The names in the table.

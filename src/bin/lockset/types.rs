@@ -156,7 +156,7 @@ async fn open(store: &StoreArguments) -> Result<LockTypes> {
     Ok(store.open_existing().await?.types())
 }
 
-fn borrowed(texts: &[String]) -> Vec<&str> {
+pub fn borrowed(texts: &[String]) -> Vec<&str> {
     texts.iter().map(String::as_str).collect()
 }
 

@@ -7,7 +7,7 @@ use lockset::store::{Store, StoreError};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
-use super::view::Problem;
+use super::problem::Problem;
 use crate::store::options::StoreArguments;
 
 const OPEN_LIMIT: Duration = Duration::from_secs(5);
@@ -21,6 +21,10 @@ pub struct Backend {
 impl Backend {
     pub fn new(arguments: StoreArguments) -> Self {
         Self { arguments: Arc::new(arguments), store: Arc::default() }
+    }
+
+    pub fn tenant(&self) -> &str {
+        self.arguments.tenant()
     }
 
     pub async fn open(&self) -> Result<Store, StoreError> {

@@ -2,8 +2,13 @@
 
 mod backend;
 mod catalogue;
+mod extract;
 mod gate;
 mod locks;
+mod place;
+mod problem;
+mod release;
+mod submissions;
 mod view;
 
 use std::net::SocketAddr;
@@ -12,6 +17,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
 use axum::{Router, middleware};
@@ -21,8 +27,9 @@ use tokio::net::TcpListener;
 use crate::store::options::StoreArguments;
 use crate::store::secrets::say;
 use backend::Backend;
+use catalogue::{copy, deletion, edit, levels};
 use gate::{Gate, SECRET_VARIABLE};
-use view::Problem;
+use problem::Problem;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -71,21 +78,26 @@ pub async fn run(options: Options) -> Result<ExitCode> {
 fn router(backend: Backend, gate: Gate) -> Router {
     let file =
         |kind, text: &'static str| get(move || async move { ([(CONTENT_TYPE, kind)], text) });
-    // After an outage the page loads its address again, so each form's address answers a GET too.
+    // Back can lead to a refused form, so each form's address answers a GET too.
     Router::new()
         .route("/", get(locks::list))
         .route("/lock", get(locks::show))
-        .route("/release", get(locks::confirm).post(locks::release))
+        .route("/release", get(release::confirm).post(release::submit))
         .route("/types", get(catalogue::list))
-        .route("/types/new", get(catalogue::blank).post(catalogue::add))
-        .route("/types/edit", get(catalogue::show).post(catalogue::edit))
-        .route("/types/delete", get(catalogue::list).post(catalogue::delete))
-        .route("/types/recover", get(catalogue::list).post(catalogue::recover))
-        .route("/types/purge", get(catalogue::confirm_purge).post(catalogue::purge))
-        .route("/types/copy", get(catalogue::list).post(catalogue::copy))
+        .route("/types/new", get(edit::blank).post(edit::submit_new))
+        .route("/types/edit", get(edit::show).post(edit::submit))
+        .route("/types/delete", deletion::Action::Delete.route())
+        .route("/types/recover", deletion::Action::Recover.route())
+        .route("/types/purge", deletion::Action::Purge.route())
+        .route("/types/levels", get(levels::show).post(levels::submit))
+        .route("/types/copy", get(copy::blank).post(copy::submit))
         .route("/page.css", file("text/css; charset=utf-8", include_str!("page.css")))
         .route("/page.js", file("text/javascript; charset=utf-8", include_str!("page.js")))
-        .fallback(async || Problem::no_such_page())
+        .fallback(async || Problem::new(StatusCode::NOT_FOUND, "there is no such page"))
+        .method_not_allowed_fallback(async || {
+            Problem::new(StatusCode::METHOD_NOT_ALLOWED, "this address takes no form")
+        })
         .with_state(backend)
+        .layer(middleware::from_fn_with_state(Arc::default(), submissions::handle))
         .layer(middleware::from_fn_with_state(Arc::new(gate), gate::guard))
 }

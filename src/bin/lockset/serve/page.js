@@ -1,9 +1,43 @@
-// Refreshes the element #live, on pages that have one. Forms and confirmations are outside it.
+// Keeps the element #live fresh, on pages that have one, and makes clicks and Back safe.
+// The forms work without it.
 "use strict";
 
 const EVERY_MS = 2000;
+const STALE_AFTER_MS = 5000;
 const PATIENCE_MS = 20000;
 const UNAVAILABLE = 503;
+
+const live = document.getElementById("live");
+const stale = document.getElementById("stale");
+const isProblem = document.querySelector("main.problem") !== null;
+
+// Not `location.href`, since `fetch` refuses an address with a password in it.
+const query = [...new URLSearchParams(location.search)].filter(([name, value]) => value && name !== "notice");
+const address = `${location.origin}${location.pathname}?${new URLSearchParams(query)}`;
+
+// The second click of a double click may land on the next page, on whatever is there.
+addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target.closest("a, button")) event.preventDefault();
+});
+
+document.getElementById("dismiss")?.addEventListener("click", (event) => {
+  if (event.detail < 2) event.target.closest(".notice").remove();
+});
+
+// Reloading a refused form sends it again. Once it has been left, Back should not offer that.
+if (document.getElementById("refusal")) {
+  addEventListener("click", (event) => {
+    if (event.target.closest("a:not([target]), button")) history.replaceState(null, "");
+  });
+}
+
+addEventListener("pageshow", (event) => {
+  document.querySelector("form[role=search]")?.reset();
+  if (!event.persisted) return;
+  // Back has brought the page from memory. What was typed stays, and sending it is a new action.
+  if (document.querySelector(".field")) document.querySelector("[name=once]").value += "0";
+  else location.reload();
+});
 
 // Replacing a link between press and release would lose the click.
 let isPressed = false;
@@ -12,40 +46,74 @@ for (const end of ["pointerup", "pointercancel", "contextmenu", "blur"]) {
   addEventListener(end, () => (isPressed = false));
 }
 
-function isInUse(live) {
+function isSelected() {
   const selection = getSelection();
-  return isPressed || (!selection.isCollapsed && selection.containsNode(live, true));
+  return !selection.isCollapsed && selection.containsNode(live, true);
 }
 
-function replace(live, fresh) {
-  const focused = live.contains(document.activeElement) && document.activeElement.href;
-  live.replaceWith(fresh);
-  [...fresh.querySelectorAll("a")].find((a) => a.href === focused)?.focus({ preventScroll: true });
+function replace(fresh) {
+  if (fresh.innerHTML === live.innerHTML) return;
+  const focused = live.contains(document.activeElement) ? document.activeElement : null;
+  const row = focused?.closest("[data-row]")?.dataset.row;
+  live.replaceChildren(...fresh.childNodes);
+  const freshRow = [...live.querySelectorAll("[data-row]")].find((it) => it.dataset.row === row);
+  const controls = [...(freshRow?.querySelectorAll("[data-key]") ?? [])];
+  const same = controls.find((it) => it.dataset.key === focused.dataset.key);
+  (same ?? controls[0])?.focus({ preventScroll: true });
 }
 
-async function refresh(live) {
-  // Not `location.href`, since `fetch` refuses an address with a password in it.
-  const address = location.origin + location.pathname + location.search;
+let freshAt = Date.now();
+let fault = null;
+
+function markIfStale() {
+  const isOld = !isProblem && Date.now() - freshAt > STALE_AFTER_MS;
+  const cause = fault ?? (!isProblem && isSelected() ? "The list is paused while text is selected" : null);
+  const time = new Date(freshAt).toLocaleTimeString();
+  const text = `${cause ?? "No update has come"}, so this may be out of date. It is from ${time}.`;
+  if (stale.textContent !== text) stale.textContent = text;
+  stale.hidden = !cause && !isOld;
+}
+
+// Returns what went wrong, or null.
+async function refresh() {
+  const askedAt = Date.now();
   const response = await fetch(address, { signal: AbortSignal.timeout(PATIENCE_MS) });
-  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  const isOutage = response.status === UNAVAILABLE;
   // A page that was loaded during an outage lacks everything around #live.
-  const isBack = response.status !== UNAVAILABLE && document.querySelector("main.problem");
-  if (isBack) return location.replace(address);
+  if (isProblem && !isOutage) location.reload();
+  if (isOutage || isProblem) return isProblem ? null : "The database cannot be reached";
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
   const fresh = page.getElementById("live");
-  if (!fresh) throw new Error(`status ${response.status}`);
-  if (!isInUse(live)) replace(live, fresh);
+  if (!fresh) return `The page's server answers with status ${response.status}`;
+  if (isPressed || isSelected()) return null;
+  replace(fresh);
+  freshAt = askedAt;
+  return null;
 }
 
 async function keepFresh() {
-  for (let live; (live = document.getElementById("live")); ) {
-    await new Promise((resolve) => setTimeout(resolve, EVERY_MS));
-    if (document.hidden) continue;
-    const stale = document.getElementById("stale");
-    await refresh(live).then(
-      () => (stale.hidden = true),
-      () => (stale.hidden = false),
-    );
+  // A timer of its own, since a request may hang.
+  setInterval(markIfStale, 250);
+  for (;;) {
+    await new Promise((resolve) => {
+      setTimeout(resolve, EVERY_MS);
+      document.onvisibilitychange = resolve;
+    });
+    if (!document.hidden) fault = await refresh().catch(() => "The page's server is not answering");
   }
 }
 
-keepFresh();
+// A row's buttons lead back here, and the row should then be where it was.
+function keepScroll() {
+  live.addEventListener("click", (event) => {
+    if (event.target.closest("td .button, td button")) sessionStorage.setItem(address, scrollY);
+  });
+  const kept = sessionStorage.getItem(address);
+  sessionStorage.removeItem(address);
+  if (kept !== null) scrollTo(0, Number(kept));
+}
+
+if (live) {
+  keepFresh();
+  if (!isProblem) keepScroll();
+}

@@ -1,19 +1,23 @@
-//! What the pages share: rendering, times, notices and the page for a problem.
+//! What the pages share: rendering, times, and the form that has only a button.
 
 use std::time::Duration;
 
 use askama::Template;
 use axum::http::StatusCode;
 use axum::response::{Html, IntoResponse, Response};
-use lockset::store::StoreError;
-use lockset::store::types::TypeError;
 
-use crate::store::secrets::hide;
+use super::problem::Problem;
+use crate::terminal::printable;
 
 pub type Answer = Result<Response, Problem>;
 
 pub fn render(page: &impl Template) -> Response {
     page.render().map(Html).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR).into_response()
+}
+
+/// A form, with the status of the problem that it shows.
+pub fn render_form(page: &impl Template, problem: Option<&Problem>) -> Response {
+    (problem.map_or(StatusCode::OK, |problem| problem.status), render(page)).into_response()
 }
 
 /// A time in its two largest units.
@@ -26,61 +30,16 @@ pub fn brief(time: &Duration) -> String {
     }
 }
 
-/// What a form did. An address carries only this word, so that a link cannot put text on the page.
-pub fn notice(done: &str) -> Option<&'static str> {
-    Some(match done {
-        "released" => "The hold was released.",
-        "ended" => "That hold had already ended. Nothing was released.",
-        "saved" => "The type was saved. It applies from the next lock.",
-        "deleted" => "The type was deleted. It can be recovered.",
-        "recovered" => "The type was recovered.",
-        "purged" => "The type was purged.",
-        "copied" => "The types that this tenant lacked were copied.",
-        "complete" => "This tenant already has all of those types.",
-        _ => return None,
-    })
-}
-
 #[derive(Template)]
-#[template(path = "problem.html")]
-pub struct Problem {
-    pub status: StatusCode,
-    pub message: String,
-}
-
-impl Problem {
-    pub fn no_such_page() -> Self {
-        Self { status: StatusCode::NOT_FOUND, message: "there is no such page".into() }
-    }
-
-    pub fn is_outage(&self) -> bool {
-        self.status == StatusCode::SERVICE_UNAVAILABLE
-    }
-}
-
-impl From<StoreError> for Problem {
-    fn from(error: StoreError) -> Self {
-        let status = match error {
-            StoreError::Invalid(_) => StatusCode::BAD_REQUEST,
-            _ => StatusCode::SERVICE_UNAVAILABLE,
-        };
-        Self { status, message: hide(error) }
-    }
-}
-
-impl From<TypeError> for Problem {
-    fn from(error: TypeError) -> Self {
-        let status = match error {
-            TypeError::Store(error) => return error.into(),
-            TypeError::Unknown(_) => StatusCode::NOT_FOUND,
-            _ => StatusCode::CONFLICT,
-        };
-        Self { status, message: error.to_string() }
-    }
-}
-
-impl IntoResponse for Problem {
-    fn into_response(self) -> Response {
-        (self.status, render(&self)).into_response()
-    }
+#[template(path = "confirm.html")]
+pub struct ConfirmPage<'a> {
+    pub tenant: &'a str,
+    /// Such as "Purge" and "purged".
+    pub verb: &'a str,
+    pub past: &'a str,
+    pub subject: &'a str,
+    pub consequence: &'a str,
+    pub action: String,
+    pub cancel: String,
+    pub problem: Option<&'a Problem>,
 }

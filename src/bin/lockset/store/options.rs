@@ -30,6 +30,10 @@ impl StoreArguments {
         self.store.is_some()
     }
 
+    pub fn tenant(&self) -> &str {
+        self.tenant.as_deref().unwrap_or("default")
+    }
+
     /// Creates the store if it is missing.
     pub async fn open(&self) -> Result<Store> {
         self.open_with(Store::options()).await
