@@ -92,7 +92,7 @@ async fn a_second_edit_of_one_field_is_warned(db: &Database) {
         (with_types(&db.open().await, &["crane"]).await, Server::on(&db.address()));
     let [first, second, same] = [(); 3].map(|()| form_at(&server, "/types/edit?id=crane"));
     server.complete(&first.with("wait", "1h").with("level", "company"));
-    server.complete(&same.with("wait", "60m")).says("already");
+    server.complete(&same.with("wait", "60m")).says("stays as it is");
     let warning = server.submit(&second.with("wait", "1s")).is(409, "wait limit to “1h”");
     assert_eq!(types.get("crane").await.unwrap().wait_limit, Some(HOUR));
     server.complete(&warning.form("/types/edit"));

@@ -31,12 +31,12 @@ if (document.getElementById("refusal")) {
   });
 }
 
+let isSent = false;
+addEventListener("submit", () => (isSent = true));
 addEventListener("pageshow", (event) => {
   document.querySelector("form[role=search]")?.reset();
-  if (!event.persisted) return;
-  // Back has brought the page from memory. What was typed stays, and sending it is a new action.
-  if (document.querySelector(".field")) document.querySelector("[name=once]").value += "0";
-  else location.reload();
+  // A page that Back has brought from memory is out of date, but one still being typed in stays.
+  if (event.persisted && (isSent || !document.querySelector(".field"))) location.reload();
 });
 
 // Replacing a link between press and release would lose the click.
@@ -81,7 +81,8 @@ async function refresh() {
   const isOutage = response.status === UNAVAILABLE;
   // A page that was loaded during an outage lacks everything around #live.
   if (isProblem && !isOutage) location.reload();
-  if (isOutage || isProblem) return isProblem ? null : "The database cannot be reached";
+  if (isProblem) return null;
+  if (isOutage) return "The database cannot be reached";
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   const fresh = page.getElementById("live");
   if (!fresh) return `The page's server answers with status ${response.status}`;

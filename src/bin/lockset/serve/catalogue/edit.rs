@@ -139,7 +139,8 @@ impl Change for Fields {
             if self.is_new { self.add(types).await? } else { self.save(types).await? };
         let id = &self.id;
         Ok(vec![match (has_changed, self.is_new) {
-            (false, _) => format!("The type “{id}” already has these values."),
+            (false, true) => format!("The type “{id}” already has these values."),
+            (false, false) => format!("The type “{id}” stays as it is: you gave it no new value."),
             (true, true) => format!("Added the type “{id}”."),
             (true, false) => format!("Saved the type “{id}”. It applies from the next lock."),
         }])
