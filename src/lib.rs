@@ -9,6 +9,8 @@ pub mod kafka;
 mod loom_tests;
 mod metrics;
 mod set;
+#[cfg(feature = "spill")]
+pub mod spill;
 #[cfg(feature = "_store")]
 pub mod store;
 pub mod stream;
@@ -32,6 +34,8 @@ pub use self::table::{Forced, Reason};
 #[doc(hidden)]
 pub mod internals {
     pub use crate::set::SecondHold;
+    #[cfg(feature = "spill")]
+    pub use crate::spill::manual::ManualDisk;
     pub use crate::stream::error::Outage;
     pub use crate::stream::progress::Partition;
     pub use crate::stream::scheduler::second_grant::{Granter, Reply};

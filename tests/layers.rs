@@ -5,7 +5,7 @@ use std::path::Path;
 
 /// From the bottom up. Folders of one rank may name each other.
 const RANKS: [&[&str]; 5] =
-    [&["table"], &["metrics"], &["set"], &["stream"], &["arrow", "kafka", "store"]];
+    [&["table"], &["metrics"], &["set"], &["stream"], &["arrow", "kafka", "spill", "store"]];
 /// The public error enum has a variant for the errors of each top folder.
 const ERROR_ENUM: &str = "stream/error.rs";
 const NOT_IN_THE_TABLE: [&str; 7] =

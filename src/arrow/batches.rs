@@ -12,7 +12,7 @@ use super::row_key::RowKey;
 use super::segments::Segments;
 use super::{BatchKey, LockedBatch, select};
 use crate::set::{Holds, LockSet};
-use crate::stream::buffer::{Arrivals, Buffer, Pairable, Returned, Slot};
+use crate::stream::buffer::{Arrivals, Buffer, Codec, NO_CODEC, Pairable, Returned, Slot};
 use crate::stream::error::Cause;
 use crate::stream::progress::{Origin, Tracker};
 use crate::table::{HoldId, WaiterId, Waiting};
@@ -28,6 +28,7 @@ pub struct Batches<S> {
     input: Pin<Box<S>>,
     pub(super) key: BatchKey,
     pub(super) position: Option<Position>,
+    pub(crate) codec: Option<Box<dyn Codec<RecordBatch>>>,
     segments: Segments,
     keyless: VecDeque<Returned<RecordBatch>>,
 }
@@ -35,7 +36,7 @@ pub struct Batches<S> {
 impl<S> Batches<S> {
     pub(super) fn new(input: S, key: BatchKey) -> Self {
         let (input, segments, keyless) = (Box::pin(input), Segments::new(), VecDeque::new());
-        Self { input, key, position: None, segments, keyless }
+        Self { input, key, position: None, codec: None, segments, keyless }
     }
 
     #[cfg(feature = "_store")]
@@ -171,6 +172,28 @@ impl<S: TryStream<Ok = RecordBatch>> Buffer for Batches<S> {
             self.segments.take_just_read(slots.iter().map(|slot| slot & !JUST_READ))
         };
         taken.map_err(|(pieces, error)| (pieces, Cause::Key(error.into())))
+    }
+
+    fn encode(&mut self, slot: Slot) -> Result<Vec<u8>, String> {
+        let row = self.segments.copy(slot).map_err(|error| error.to_string())?;
+        self.codec.as_mut().expect(NO_CODEC).encode(&row)
+    }
+
+    fn decode(
+        &mut self,
+        bytes: &[u8],
+        _: &LockSet<RowKey>,
+        arrivals: &mut Arrivals<RowKey>,
+    ) -> Result<Slot, String> {
+        let (row, mut keys) = (self.codec.as_mut().expect(NO_CODEC).decode(bytes)?, Vec::new());
+        if let Some((_, error)) = self.key.compute(&row, &mut keys).pop() {
+            return Err(error.to_string());
+        }
+        self.segments.open(row);
+        let slot = self.segments.keep(0);
+        arrivals.keys.append(&mut keys);
+        arrivals.records.push((slot, arrivals.keys.len() as u32));
+        Ok(slot)
     }
 
     fn next_keyless(&mut self) -> Option<Returned<RecordBatch>> {

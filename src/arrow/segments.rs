@@ -183,7 +183,11 @@ impl Segments {
     pub fn note_waiting(&mut self, slot: Slot, waiting: Waiting) {
         let row = &mut self.rows[slot];
         row.waiter = waiting.waiter;
-        self.depths[row.row as usize] = waiting.depth + 1;
+        if row.segment == self.latest
+            && let Some(depth) = self.depths.get_mut(row.row as usize)
+        {
+            *depth = waiting.depth + 1;
+        }
     }
 
     #[inline]
@@ -192,6 +196,12 @@ impl Segments {
             self.touched.push(id);
             self.touched.len() - 1
         })
+    }
+
+    /// A batch of one row, which shares no memory with any other.
+    pub fn copy(&self, slot: Slot) -> Result<RecordBatch, ArrowError> {
+        let Row { segment, row, .. } = self.rows[slot];
+        select::compact(self.batch(segment), vec![row])
     }
 
     /// These rows of the batch that has just been read, none of which has a slot.

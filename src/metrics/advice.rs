@@ -89,7 +89,8 @@ fn for_a_blockage(cause: Blockage) -> &'static str {
              or use a `checkpoint` in its place"
         }
         Blockage::BufferFull => {
-            "raise the limit if this is a burst; `max_waiting_per_key` keeps one key from filling it"
+            "raise the limit if this is a burst; `spill_to` or `max_waiting_per_key` keeps one key \
+             from filling it"
         }
         Blockage::MaxHeld => "unlock sooner, or raise `max_held`",
         Blockage::Consumer => {
@@ -98,5 +99,9 @@ fn for_a_blockage(cause: Blockage) -> &'static str {
         }
         Blockage::Store => "check that the store is up, and how fast it answers",
         Blockage::Source => "check the connection to the source, and how fast it delivers",
+        Blockage::Backlog => {
+            "get the stuck keys moving, or give the backlog more room: free the disk, or raise \
+             `with_max_bytes`"
+        }
     }
 }

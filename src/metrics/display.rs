@@ -25,6 +25,8 @@ impl Display for Metrics {
             ("late", self.late),
             ("unmatched", self.unmatched),
             ("buffered bytes", self.buffered_bytes),
+            ("spilled", self.spilled),
+            ("spilled bytes", self.spilled_bytes),
         ];
         rare.iter()
             .filter(|(_, count)| *count > 0)
@@ -59,6 +61,7 @@ impl Display for Blockage {
             Self::Consumer => "the consumer is not taking its outputs",
             Self::Store => "the store has not answered",
             Self::Source => "the source has more, and is not delivering it",
+            Self::Backlog => "the backlog on disk is full, failing or too slow",
         })
     }
 }
@@ -189,8 +192,11 @@ impl<K: Debug> Report<K> {
     }
 
     fn write_levels(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Metrics { held, waiting, unmatched, .. } = self.metrics;
+        let Metrics { held, waiting, spilled, unmatched, .. } = self.metrics;
         write!(f, "\n  {held} held, {waiting} waiting")?;
+        if spilled > 0 {
+            write!(f, " ({spilled} on disk)")?;
+        }
         if unmatched > 0 {
             write!(f, ", {unmatched} unmatched")?;
         }

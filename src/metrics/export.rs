@@ -42,12 +42,14 @@ const LOCK_COUNTERS: [Series<u64>; 11] = [
 
 /// A gauge without a value is at rest.
 #[rustfmt::skip]
-const LOCK_GAUGES: [(Series<Option<f64>>, f64); 12] = [
+const LOCK_GAUGES: [(Series<Option<f64>>, f64); 14] = [
     (("lockset_held", "Records that hold their keys.", |it| Some(it.metrics.held as f64)), 0.0),
     (("lockset_waiting", "Records that wait for a key.", |it| Some(it.metrics.waiting as f64)), 0.0),
     (("lockset_peak_held", "The most records that have held keys at once.", |it| Some(it.metrics.peak_held as f64)), 0.0),
     (("lockset_peak_waiting", "The most records that have waited at once.", |it| Some(it.metrics.peak_waiting as f64)), 0.0),
     (("lockset_buffered_bytes", "The size of the waiting records, where it is known.", |it| Some(it.metrics.buffered_bytes as f64)), 0.0),
+    (("lockset_spilled", "The waiting records that are in a backlog on disk.", |it| Some(it.metrics.spilled as f64)), 0.0),
+    (("lockset_spilled_bytes", "The space that backlogs take on disk.", |it| Some(it.metrics.spilled_bytes as f64)), 0.0),
     (("lockset_buffer_fill_ratio", "The share of its limit that the fullest buffer has reached.", |it| Some(it.fill)), 0.0),
     (("lockset_deepest_queue", "The records that wait for the most wanted key.", |it| Some(it.deepest.first()?.waiting as f64)), 0.0),
     (("lockset_oldest_hold_seconds", "The age of the oldest hold.", |it| Some(it.oldest.first()?.age.as_secs_f64())), 0.0),

@@ -141,6 +141,8 @@ pub enum Blockage {
     Store,
     /// The Lock is waiting for its input, and yet the source's [lag](crate::Lock::lag) says that there is more.
     Source,
+    /// The Lock's backlog on disk is at its limit, cannot be written, or is behind with writing.
+    Backlog,
 }
 
 /// A limit that keeps records which have their keys from starting.

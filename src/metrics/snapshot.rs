@@ -23,6 +23,10 @@ pub struct Metrics {
     pub keys: u64,
     /// The memory that waiting Arrow rows keep alive.
     pub buffered_bytes: u64,
+    /// Those of the waiting records that are in a backlog on disk.
+    pub spilled: u64,
+    /// The space that backlogs take on disk.
+    pub spilled_bytes: u64,
     /// Records that have asked for keys. A `try_lock` that fails has not.
     pub received: u64,
     /// Records that were granted. One that is then dropped with its operator moves to `cancelled`.
@@ -60,6 +64,8 @@ impl Metrics {
             peak_waiting: waiting.peak,
             keys: 0,
             buffered_bytes: statuses.buffered_bytes as u64,
+            spilled: counters.in_runs,
+            spilled_bytes: statuses.spilled_bytes as u64,
             received,
             granted,
             released: granted - held.now,

@@ -46,6 +46,7 @@ impl FailureCounts {
 pub(crate) struct OperatorView {
     /// If it is a `process`, whether it is waiting only to be polled.
     pub is_runnable: Option<bool>,
+    /// Without those that a drain holds back.
     pub held_back_keys: usize,
 }
 
@@ -65,6 +66,8 @@ pub(crate) struct LockProfile {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct LockStatus {
     pub bytes: Bytes,
+    /// The size of its backlog on disk, and the most that this can grow to.
+    pub disk: Bytes,
     /// What keeps it from reading, whether or not it has a free worker.
     pub stop: Option<Blockage>,
     pub failures: FailureCounts,
@@ -74,6 +77,7 @@ pub(crate) struct LockStatus {
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Statuses {
     pub buffered_bytes: usize,
+    pub spilled_bytes: usize,
     /// How many are not reading their input now.
     pub stopped: usize,
     /// Those of Locks that have closed are kept.
@@ -83,6 +87,7 @@ pub(super) struct Statuses {
 impl Statuses {
     pub fn replace(&mut self, old: &LockStatus, new: &LockStatus) {
         self.buffered_bytes = self.buffered_bytes - old.bytes.used + new.bytes.used;
+        self.spilled_bytes = self.spilled_bytes - old.disk.used + new.disk.used;
         self.stopped =
             self.stopped - usize::from(old.stop.is_some()) + usize::from(new.stop.is_some());
         self.failures.add(&old.failures, &new.failures);

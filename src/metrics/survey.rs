@@ -151,6 +151,7 @@ impl<D: Clone> Survey<D> {
                 status: lock.status,
                 waits: lock.waits,
                 buffered: (table.held_and_waiting(client).1 + unstarted) as u64,
+                spilled: table.in_runs(client),
                 backing_off: self.scan.backing_off.remove(&client).unwrap_or(0) as u64,
                 held_back_keys: operator(client).held_back_keys as u64,
                 unpolled_for,

@@ -32,7 +32,7 @@ pub(crate) enum Wait {
 }
 
 impl Wait {
-    const ALL: [Self; 11] = [
+    const ALL: [Self; 12] = [
         Self::Nothing,
         Self::Input,
         Self::Worker,
@@ -44,6 +44,7 @@ impl Wait {
         Self::Blocked(Blockage::Consumer),
         Self::Blocked(Blockage::Store),
         Self::Blocked(Blockage::Source),
+        Self::Blocked(Blockage::Backlog),
     ];
 
     #[inline(always)]

@@ -5,8 +5,22 @@ use std::collections::BTreeMap;
 use super::{Key, LockSet, TableAccess};
 use crate::table::{Access, Claim, ClientId, HoldId, KeyId, Reason};
 
-/// The keys that one Lock holds back, each with a claim that keeps it in the table.
-pub(super) type HeldBack = BTreeMap<KeyId, (Claim, Reason)>;
+/// The keys that one Lock holds back.
+#[derive(Default)]
+pub(super) struct HeldBack {
+    /// Each with a claim that keeps it in the table.
+    keys: BTreeMap<KeyId, (Claim, Reason)>,
+    /// How many of them are held back after a failure, and not by a drain.
+    pub after_failures: usize,
+}
+
+impl HeldBack {
+    fn remove(&mut self, key: KeyId) -> Option<Claim> {
+        let (claim, reason) = self.keys.remove(&key)?;
+        self.after_failures -= usize::from(reason != Reason::Drained);
+        Some(claim)
+    }
+}
 
 impl<K> TableAccess<'_, K> {
     /// Has the Lock of this hold hand back the later records on its keys, for `reason`.
@@ -15,8 +29,11 @@ impl<K> TableAccess<'_, K> {
         let client = state.table.client_of(hold);
         let Some(client) = client.filter(|it| state.operators.contains_key(it)) else { return };
         for claim in state.table.claims_of(hold) {
-            let (kept, _) = (state.held_back.entry(client).or_default().entry(claim.key()))
-                .or_insert_with(|| (state.table.copy_claim(claim), reason));
+            let HeldBack { keys, after_failures } = state.held_back.entry(client).or_default();
+            let (kept, _) = keys.entry(claim.key()).or_insert_with(|| {
+                *after_failures += usize::from(reason != Reason::Drained);
+                (state.table.copy_claim(claim), reason)
+            });
             *kept = claim.min(*kept);
         }
     }
@@ -33,12 +50,18 @@ impl<K> TableAccess<'_, K> {
         if self.is_any_key_held_back() { self.spread_hold_back(hold) } else { None }
     }
 
+    /// Why a Lock holds a key back, if it does.
+    #[cfg(feature = "spill")]
+    pub fn why_held_back(&mut self, client: ClientId, key: KeyId) -> Option<Reason> {
+        Some(self.state().held_back.get(&client)?.keys.get(&key)?.1)
+    }
+
     #[inline(never)]
     fn spread_hold_back(&mut self, hold: HoldId) -> Option<Reason> {
         let state = self.state();
         let held_back = state.held_back.get(&state.table.client_of(hold)?)?;
         let reason = state.table.claims_of(hold).into_iter().find_map(|claim| {
-            let (kept, reason) = held_back.get(&claim.key())?;
+            let (kept, reason) = held_back.keys.get(&claim.key())?;
             (claim.min(*kept).access() == Access::Exclusive).then_some(*reason)
         })?;
         self.hold_back(hold, reason);
@@ -49,7 +72,9 @@ impl<K> TableAccess<'_, K> {
     /// this drops, so no task's waker is dropped here.
     pub fn remove_operator(&mut self, client: ClientId) {
         self.state().operators.remove(&client);
-        for (claim, _) in self.state().held_back.remove(&client).unwrap_or_default().into_values() {
+        for (claim, _) in
+            self.state().held_back.remove(&client).unwrap_or_default().keys.into_values()
+        {
             self.drop_claim(claim);
             self.step();
         }
@@ -66,9 +91,9 @@ impl<K: Key> LockSet<K> {
         let Some(key) = table.find(&key) else { return false };
         let state = table.state();
         let mut was_held_back = false;
-        state.held_back.retain(|_, keys| {
-            was_held_back |= keys.remove(&key).map(|it| state.table.drop_claim(it.0)).is_some();
-            !keys.is_empty()
+        state.held_back.retain(|_, of_lock| {
+            was_held_back |= of_lock.remove(key).map(|it| state.table.drop_claim(it)).is_some();
+            !of_lock.keys.is_empty()
         });
         was_held_back
     }
@@ -76,7 +101,7 @@ impl<K: Key> LockSet<K> {
     pub(crate) fn held_back_with<D>(&self, show: impl Fn(&K) -> D) -> Vec<D> {
         let mut table = self.table();
         let state = table.state();
-        let mut keys: Vec<_> = state.held_back.values().flat_map(BTreeMap::keys).collect();
+        let mut keys: Vec<_> = state.held_back.values().flat_map(|it| it.keys.keys()).collect();
         keys.sort_unstable();
         keys.dedup();
         keys.into_iter().map(|&key| show(state.table.key(key))).collect()

@@ -167,7 +167,7 @@ impl<K> TableAccess<'_, K> {
         let operator = |client| OperatorView {
             is_runnable: (state.operators.get(&client).filter(|operator| operator.runs_sections))
                 .map(|operator| operator.signal.is_awake()),
-            held_back_keys: state.held_back.get(&client).map_or(0, |keys| keys.len()),
+            held_back_keys: state.held_back.get(&client).map_or(0, |keys| keys.after_failures),
         };
         survey.step(name, &state.table, &mut state.history, show, operator)
     }

@@ -17,6 +17,7 @@ pub(super) struct Watched {
     /// The tasks that await the hold's loss, each with the number of its future.
     wakers: Vec<(u64, Waker)>,
     second: Option<Arc<dyn SecondHold>>,
+    at_end: Option<Box<dyn FnOnce() + Send>>,
 }
 
 impl Watched {
@@ -26,6 +27,7 @@ impl Watched {
 
     pub fn end(&mut self) {
         self.second = None;
+        self.at_end.take().into_iter().for_each(|call| call());
         self.take_wakers().for_each(Waker::wake);
     }
 }
@@ -52,6 +54,19 @@ impl<K> TableAccess<'_, K> {
             return Some(second);
         }
         self.state().watched.entry(hold).or_default().second.replace(second)
+    }
+
+    /// Has `call` made, outside the mutex, when the hold ends. It is returned if that has happened.
+    #[must_use]
+    pub fn at_end(
+        &mut self,
+        hold: HoldId,
+        call: Box<dyn FnOnce() + Send>,
+    ) -> Option<Box<dyn FnOnce() + Send>> {
+        if !self.watch(hold) {
+            return Some(call);
+        }
+        self.state().watched.entry(hold).or_default().at_end.replace(call)
     }
 
     /// Attaches the second grant of `lead` to a hold that has just been granted beside it.

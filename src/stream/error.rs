@@ -38,6 +38,19 @@ pub enum Error<T, I = Infallible, S = Infallible> {
     /// The Lock's store is unavailable. No record comes with it, and none is lost: poll on.
     #[cfg(feature = "_store")]
     Store(crate::store::StoreError),
+    /// The Lock's backlog cannot be written or read. No record comes with it, and none is lost: the
+    /// input stops, and the backlog keeps trying. Poll on.
+    #[cfg(feature = "spill")]
+    Backlog(crate::spill::BacklogError),
+    /// A record in the Lock's backlog no longer decodes, as after a change of its type.
+    #[cfg(feature = "spill")]
+    Undecodable {
+        /// Why.
+        error: String,
+        /// The record as it was stored, holding its keys. A backlog in a file keeps it until it is
+        /// settled.
+        bytes: HandedBack<Vec<u8>>,
+    },
     /// No key could be computed for these rows.
     #[cfg(feature = "arrow")]
     Key {
@@ -76,7 +89,7 @@ impl<T> HandedBack<T> {
         Self { attempts, ..self }
     }
 
-    pub(super) fn with_keys(self, keys: Option<impl AnyHolds + 'static>) -> Self {
+    pub(crate) fn with_keys(self, keys: Option<impl AnyHolds + 'static>) -> Self {
         Self { keys: keys.map(|keys| Box::new(keys) as _), ..self }
     }
 
@@ -120,18 +133,31 @@ pub enum Cause {
 pub(super) const SNAPSHOT_MISMATCH: &str = "the source or the key function has changed since the \
     snapshot was taken: start again from the checkpoint's position, without the snapshot";
 
-/// Trouble that comes with no record.
+/// An error that comes with no record of the Lock's type.
 pub enum Outage {
     /// The input does not match the checkpoint's snapshot.
     SnapshotMismatch,
     /// The store is unavailable.
     #[cfg(feature = "_store")]
     Store(crate::store::StoreError),
+    /// The backlog cannot be written or read.
+    #[cfg(feature = "spill")]
+    Backlog(crate::spill::BacklogError),
+    /// Why these bytes from the backlog do not decode.
+    #[cfg(feature = "spill")]
+    Undecodable(String, HandedBack<Vec<u8>>),
 }
 
 impl Outage {
-    pub(super) fn into_error<T, I, S>(self) -> Error<T, I, S> {
+    #[cfg_attr(not(feature = "spill"), allow(unused_variables))]
+    pub(super) fn into_error<T, I, S>(self, origins: &mut Origins) -> Error<T, I, S> {
         match self {
+            #[cfg(feature = "spill")]
+            Self::Backlog(error) => Error::Backlog(error),
+            #[cfg(feature = "spill")]
+            Self::Undecodable(error, bytes) => {
+                Error::Undecodable { error, bytes: bytes.with_positions(origins) }
+            }
             Self::SnapshotMismatch => Error::SnapshotMismatch,
             #[cfg(feature = "_store")]
             Self::Store(error) => Error::Store(error),
@@ -171,6 +197,8 @@ impl<T, I, S> Error<T, I, S> {
             Self::Input(_) | Self::SnapshotMismatch => None,
             #[cfg(feature = "_store")]
             Self::Store(_) => None,
+            #[cfg(feature = "spill")]
+            Self::Backlog(_) | Self::Undecodable { .. } => None,
             Self::Lock { record, .. } | Self::Section { record, .. } => Some(record),
             #[cfg(feature = "arrow")]
             Self::Key { record, .. } => Some(record),
@@ -179,8 +207,11 @@ impl<T, I, S> Error<T, I, S> {
 
     /// Holds back the keys that came with it, if any did.
     pub(super) fn hold_back(&mut self) {
-        if let Self::Lock { record, .. } | Self::Section { record, .. } = self {
-            record.hold_back();
+        match self {
+            Self::Lock { record, .. } | Self::Section { record, .. } => record.hold_back(),
+            #[cfg(feature = "spill")]
+            Self::Undecodable { bytes, .. } => bytes.hold_back(),
+            _ => {}
         }
     }
 }
@@ -215,6 +246,10 @@ impl<T, I: fmt::Debug, S: fmt::Debug> fmt::Debug for Error<T, I, S> {
             Self::SnapshotMismatch => return f.write_str("SnapshotMismatch"),
             #[cfg(feature = "_store")]
             Self::Store(error) => ("Store", error),
+            #[cfg(feature = "spill")]
+            Self::Backlog(error) => ("Backlog", error),
+            #[cfg(feature = "spill")]
+            Self::Undecodable { error, .. } => ("Undecodable", error),
             Self::Lock { reason, .. } => ("Lock", reason),
             Self::Section { error, .. } => ("Section", error),
             #[cfg(feature = "arrow")]
@@ -231,6 +266,12 @@ impl<T, I: fmt::Display, S: fmt::Display> fmt::Display for Error<T, I, S> {
             Self::SnapshotMismatch => f.write_str(SNAPSHOT_MISMATCH),
             #[cfg(feature = "_store")]
             Self::Store(error) => write!(f, "{error}"),
+            #[cfg(feature = "spill")]
+            Self::Backlog(error) => write!(f, "{error}"),
+            #[cfg(feature = "spill")]
+            Self::Undecodable { error, .. } => {
+                write!(f, "a stored record no longer decodes: {error}")
+            }
             Self::Lock { reason, .. } => write!(f, "a record was handed back: {reason}"),
             Self::Section { error, .. } => write!(f, "a section failed: {error}"),
             #[cfg(feature = "arrow")]

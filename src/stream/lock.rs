@@ -12,9 +12,10 @@ use super::buffer::{Buffer, Pairable, Returned};
 use super::error::{Error, HandedBack};
 use super::intake::{ClosedOnDrop, Intake, PermitParts};
 use super::mode::{Mode, Plain};
+use super::progress::{Origins, Position};
 use super::scheduler::jobs::Job;
 use crate::set::LockSet;
-use crate::table::State;
+use crate::table::{HoldId, State};
 
 /// Passes each record on when its keys are free, and buffers it first in, first out until then.
 ///
@@ -92,11 +93,18 @@ impl<B: Pairable, M: Mode> Lock<B, M> {
             intake.connection.listen();
             if M::HANDS_BACK {
                 intake.poll_drain();
-                if let Some(Returned { work, cause, .. }) = intake.next_returned() {
-                    return fail(Error::new(cause, HandedBack::new(work)));
+                while let Some(returned) = intake.next_returned() {
+                    if !returned.is_passed_on() {
+                        let Returned { work, cause, mut origins } = returned;
+                        return fail(Error::new(
+                            cause,
+                            HandedBack::new(work).with_positions(&mut origins),
+                        ));
+                    }
                 }
-                if let Some(outage) = intake.take_outage() {
-                    return fail(outage.into_error());
+                let outage = intake.take_outage().map(|outage| (outage, Origins::default()));
+                if let Some((error, mut origins)) = outage.or_else(|| intake.next_undecodable()) {
+                    return fail(error.into_error(&mut origins));
                 }
             }
             if intake.must_yield(cx) {
@@ -107,7 +115,10 @@ impl<B: Pairable, M: Mode> Lock<B, M> {
             if let Some(Job::First { worker, end }) = intake.exchange.jobs.list.pop_front()
                 && let Some(work) = intake.take_work(worker, end)
             {
-                let PermitParts { set, holds, tokens, .. } = intake.take_permit_parts(end);
+                let PermitParts { set, holds, tokens, origins } = intake.take_permit_parts(end);
+                if M::HANDS_BACK && origins.has_positions() {
+                    finish_at_unlock(set, holds, origins);
+                }
                 let locked = B::lock(work, set.clone(), holds, tokens);
                 intake.exchange.scheduler.give_back(worker);
                 intake.end_round();
@@ -124,6 +135,21 @@ impl<B: Pairable, M: Mode> Lock<B, M> {
                 return Poll::Pending;
             }
         }
+    }
+}
+
+/// Has a backlog keep each record until its keys are freed, other than by a panic.
+#[inline(never)]
+fn finish_at_unlock<K>(set: &LockSet<K>, holds: &[HoldId], origins: Origins) {
+    // Declared before the access, so that they are dropped after it.
+    let mut too_late = Vec::new();
+    let mut table = set.table();
+    for (&hold, position) in holds.iter().zip(origins.into_positions()) {
+        let finish = || {
+            position.filter(|_| !std::thread::panicking()).into_iter().for_each(Position::finish)
+        };
+        too_late.extend(table.at_end(hold, Box::new(finish)));
+        table.step();
     }
 }
 

@@ -43,7 +43,7 @@ impl<B: Buffer, M> Lock<B, M> {
 impl<B: Buffer, S: Section<B::Work>, M: Keep<B::Work>> Process<B, S, M> {
     misplaced!(BeforeProcess:
         named(X), lag(X), owner(X), max_waiting(X), max_held(X), refuse_when_full(), max_waiting_per_key(X),
-        max_wait(X), lease(X), drain_on(X, Y), shared_if(X), in_chunks(X), on_store(X),
+        max_wait(X), lease(X), drain_on(X, Y), shared_if(X), in_chunks(X), on_store(X), spill_to(X),
         with_error_port(), fair_by(X), rate_per_key(X), rate_per_key_by(X), max_buffered_bytes(X, Y)
     );
 }

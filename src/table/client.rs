@@ -77,13 +77,19 @@ pub enum Event {
         tag: u32,
         hold: HoldId,
     },
+    /// The [run](super::runs) with this tag heads its queue, and its key is free.
+    RunDue {
+        tag: u32,
+    },
 }
 
 pub(super) struct Client {
     pub terms: Terms,
     pub meter: MeterId,
     pub held: usize,
+    /// Without those that are in runs.
     pub waiting: usize,
+    pub in_runs: u64,
     /// The serial at which it last began to listen.
     pub last_seen: u64,
     events: VecDeque<Event>,
@@ -121,6 +127,7 @@ impl<K> Table<K> {
             meter,
             held: 0,
             waiting: 0,
+            in_runs: 0,
             last_seen: 0,
             events: VecDeque::new(),
             is_listening: false,

@@ -44,6 +44,8 @@ impl Gauge {
 pub struct Counters {
     pub received: u64,
     pub waiting: Gauge,
+    /// Those of the waiting that are in runs.
+    pub in_runs: u64,
     pub held: Gauge,
     pub refused: u64,
     pub cancelled: u64,

@@ -39,6 +39,12 @@ impl<K> Table<K> {
         &self.keys[id].key
     }
 
+    /// The hash that the key came with.
+    #[cfg(feature = "spill")]
+    pub fn hash_of(&self, id: KeyId) -> u32 {
+        self.keys[id].hash
+    }
+
     /// A number above every serial so far.
     pub fn upcoming_serial(&self) -> u64 {
         self.serials.upcoming()

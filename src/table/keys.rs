@@ -69,7 +69,7 @@ impl Claim {
 
 pub(super) struct Entry<K> {
     pub key: K,
-    hash: u32,
+    pub hash: u32,
     /// The next entry in the same bucket.
     chain: u32,
     /// Its claims, including those that wait and those that hold. At 0 the key is forgotten.
@@ -77,7 +77,7 @@ pub(super) struct Entry<K> {
     pub holders: List,
     pub held_as: Access,
     pub queue: List,
-    /// The length of `queue`.
+    /// The requests in `queue`.
     pub depth: u32,
     /// The serial at which the queue formed, or one of several holders last left.
     pub unmoved_since: u64,

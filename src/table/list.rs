@@ -42,6 +42,19 @@ impl List {
         id
     }
 
+    /// Puts `node` in the pool and in front of the node `next`, and returns its id.
+    pub fn insert_before<N: Linked>(&mut self, nodes: &mut Pool<N>, next: u32, mut node: N) -> u32 {
+        let prev = nodes[next].links().prev;
+        *node.links() = Links { prev, next };
+        let id = nodes.insert(node);
+        nodes[next].links().prev = id;
+        match prev {
+            NIL => self.head = id,
+            prev => nodes[prev].links().next = id,
+        }
+        id
+    }
+
     /// Closes the gap left by a node that had these links.
     #[inline(always)]
     pub fn unlink<N: Linked>(&mut self, nodes: &mut Pool<N>, links: Links) {

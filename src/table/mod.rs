@@ -26,6 +26,8 @@ mod pool;
 mod queue;
 mod reason;
 mod revoke;
+#[cfg_attr(not(feature = "spill"), allow(dead_code))]
+mod runs;
 mod serials;
 #[cfg(test)]
 mod tests;
@@ -42,6 +44,8 @@ pub use pool::{Pool, Shrink};
 pub use queue::{WaiterId, Waiting};
 pub use reason::Reason;
 pub use revoke::Forced;
+#[cfg(feature = "spill")]
+pub use runs::RunId;
 
 /// A time since the table was made, or a duration.
 pub type Nanos = u64;

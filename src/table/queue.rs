@@ -34,23 +34,24 @@ pub(super) struct Waiter {
     pub key: KeyId,
     pub client: ClientId,
     /// The request's tag or, if `is_grouped`, the id of its group.
-    tag_or_group: u32,
+    pub tag_or_group: u32,
     is_shared: bool,
-    is_grouped: bool,
+    pub is_grouped: bool,
     /// Whether it could be granted, were it not for the rest of its group.
-    is_unblocked: bool,
+    pub is_unblocked: bool,
     is_sampled: bool,
 }
 
-/// The rest of a waiting request that has several keys or a wait limit. Most have neither, and so
-/// cost one [`Waiter`] of 24 bytes.
+/// The rest of a waiting request that has several keys or a wait limit, or of a [run](super::runs).
+/// Most requests need none, and so cost one [`Waiter`] of 24 bytes.
 pub(super) struct Group {
-    tag: u32,
+    pub tag: u32,
     /// How many of `members` are not unblocked.
-    blocked: u32,
-    deadline: u32,
+    pub blocked: u32,
+    pub deadline: u32,
     /// The first stands for the request.
-    members: SmallVec<[u32; 4]>,
+    pub members: SmallVec<[u32; 4]>,
+    pub is_run: bool,
 }
 
 impl Linked for Waiter {
@@ -61,6 +62,21 @@ impl Linked for Waiter {
 }
 
 impl Waiter {
+    /// A writer that has no group.
+    #[inline(always)]
+    pub fn alone(key: KeyId, client: ClientId, tag: u32) -> Self {
+        Self {
+            links: Links::NONE,
+            key,
+            client,
+            tag_or_group: tag,
+            is_shared: false,
+            is_grouped: false,
+            is_unblocked: false,
+            is_sampled: false,
+        }
+    }
+
     #[inline]
     fn access(&self) -> Access {
         Access::shared_if(self.is_shared)
@@ -135,28 +151,31 @@ impl<K> Table<K> {
     }
 
     #[inline(always)]
-    fn join_queue(&mut self, client: ClientId, claim: Claim, tag: u32, is_grouped: bool) -> u32 {
+    pub(super) fn join_queue(
+        &mut self,
+        client: ClientId,
+        claim: Claim,
+        tag: u32,
+        is_grouped: bool,
+    ) -> u32 {
         let entry = &mut self.keys[claim.key];
         if entry.depth == 0 {
             entry.unmoved_since = self.serials.next();
         }
         entry.depth += 1;
         let waiter = Waiter {
-            links: Links::NONE,
-            key: claim.key,
-            client,
-            tag_or_group: tag,
             is_shared: claim.access == Access::Shared,
             is_grouped,
             is_unblocked: is_grouped && entry.is_free_for(claim.access),
-            is_sampled: false,
+            ..Waiter::alone(claim.key, client, tag)
         };
         entry.queue.push(&mut self.waiters, waiter)
     }
 
     fn join_as_group(&mut self, client: ClientId, claims: &[Claim], tag: u32) -> u32 {
         let id = self.groups.next_id();
-        let mut group = Group { tag, blocked: 0, deadline: NIL, members: SmallVec::new() };
+        let mut group =
+            Group { tag, blocked: 0, deadline: NIL, members: SmallVec::new(), is_run: false };
         for &claim in claims {
             let member = self.join_queue(client, claim, id, true);
             group.blocked += u32::from(!self.waiters[member].is_unblocked);
@@ -202,7 +221,7 @@ impl<K> Table<K> {
     }
 
     #[inline(always)]
-    fn leave_queue(&mut self, id: u32) -> (Waiter, Claim) {
+    pub(super) fn leave_queue(&mut self, id: u32) -> (Waiter, Claim) {
         let waiter = self.waiters.remove(id);
         let entry = &mut self.keys[waiter.key];
         entry.depth -= 1;
@@ -255,7 +274,14 @@ impl<K> Table<K> {
     fn unblock(&mut self, member: u32) -> bool {
         let waiter = &mut self.waiters[member];
         let group = &mut self.groups[waiter.tag_or_group];
-        group.blocked -= u32::from(!std::mem::replace(&mut waiter.is_unblocked, true));
+        let was_blocked = !std::mem::replace(&mut waiter.is_unblocked, true);
+        if group.is_run {
+            if was_blocked {
+                self.announce_run(member);
+            }
+            return false;
+        }
+        group.blocked -= u32::from(was_blocked);
         group.blocked == 0
     }
 
@@ -272,7 +298,8 @@ impl<K> Table<K> {
         let entry = Some(&self.keys[lead.key()?]).filter(|key| key.held_as == Access::Exclusive)?;
         let head = entry.queue.head;
         let next = self.waiters.get(head).filter(|next| next.client == lead.client)?;
-        if next.is_shared || self.keys_of(next) > 1 || !fits(self.tag_of(next)) {
+        if next.is_shared || self.keys_of(next) > 1 || self.is_run(next) || !fits(self.tag_of(next))
+        {
             return None;
         }
         Some(self.dequeue(head, |table, tag, claims, is_sampled| {
@@ -289,7 +316,9 @@ impl<K> Table<K> {
         waiter: WaiterId,
         reason: Option<Reason>,
     ) -> bool {
-        let is_meant = |found: &Waiter| found.client == client && self.tag_of(found) == tag;
+        let is_meant = |found: &Waiter| {
+            found.client == client && self.tag_of(found) == tag && !self.is_run(found)
+        };
         if !self.waiters.get(waiter.0).is_some_and(is_meant) {
             return false;
         }
@@ -313,7 +342,7 @@ impl<K> Table<K> {
     }
 
     #[inline]
-    fn tag_of(&self, waiter: &Waiter) -> u32 {
+    pub(super) fn tag_of(&self, waiter: &Waiter) -> u32 {
         if waiter.is_grouped { self.groups[waiter.tag_or_group].tag } else { waiter.tag_or_group }
     }
 

@@ -7,6 +7,8 @@
 //! `LOCKSET_SEED=n` replays one seed, and `LOCKSET_STEPS=n` sets the length of the whole round.
 
 mod actors;
+#[cfg(feature = "spill")]
+mod backlog;
 #[cfg(feature = "arrow")]
 mod batches;
 mod fairness;
@@ -26,7 +28,7 @@ mod source;
 mod store;
 
 use std::collections::BTreeMap;
-use std::panic::{catch_unwind, resume_unwind};
+use std::panic::{UnwindSafe, catch_unwind, resume_unwind};
 
 use model::Summary;
 use simulation::Simulation;
@@ -108,16 +110,23 @@ const MUST_HAPPEN_WITH_ARROW: &[&str] = &[
 ];
 
 fn run(seed: u64) -> Summary {
+    on_virtual_clock(seed, "promises", || async { Simulation::new(seed).run(STEPS_PER_SEED).await })
+}
+
+/// Runs one seed of `test`, and says how to replay that if it fails.
+fn on_virtual_clock<F: Future>(
+    seed: u64,
+    test: &str,
+    run: impl FnOnce() -> F + UnwindSafe,
+) -> F::Output {
     catch_unwind(|| {
         let mut runtime = tokio::runtime::Builder::new_current_thread();
         let runtime = runtime.enable_time().start_paused(true).build().unwrap();
         // One Tokio task stands for many here, so its budget must not apply.
-        runtime.block_on(tokio::task::unconstrained(async {
-            Simulation::new(seed).run(STEPS_PER_SEED).await
-        }))
+        runtime.block_on(tokio::task::unconstrained(run()))
     })
     .unwrap_or_else(|panic| {
-        eprintln!("replay with: LOCKSET_SEED={seed} cargo test --test simulation promises");
+        eprintln!("replay with: LOCKSET_SEED={seed} cargo test --test simulation {test}");
         resume_unwind(panic)
     })
 }

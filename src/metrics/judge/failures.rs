@@ -2,7 +2,7 @@
 
 use super::{Evidence, MIN_EVIDENCE};
 use crate::metrics::trend::{Change, WINDOWS};
-use crate::metrics::{Finding, Verdict, Wait};
+use crate::metrics::{Finding, Verdict};
 
 /// Retries are there to absorb a few failures.
 const USUAL_SHARE: f64 = 0.1;
@@ -29,10 +29,8 @@ impl<K: Clone> Evidence<'_, K> {
     }
 
     pub(super) fn held_back(&self) -> Option<Finding<K>> {
-        // A drain holds keys back too, once it has closed the input.
-        let reading = self.locks.iter().filter(|lock| lock.waits.now != Wait::Nothing);
-        let (keys, recent) =
-            (reading.map(|lock| lock.held_back_keys).sum(), self.trend.change(1, 0));
+        let keys = self.locks.iter().map(|lock| lock.held_back_keys).sum();
+        let recent = self.trend.change(1, 0);
         let verdict = Verdict::HeldBack { handed_back: recent.held_back as u64 };
         let finding = Finding::new(verdict, recent.held_back / recent.released.max(1.0));
         (keys > 0).then_some(Finding { keys, ..finding })

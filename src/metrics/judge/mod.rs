@@ -59,7 +59,9 @@ pub(super) struct LockEvidence {
     pub profile: LockProfile,
     pub status: LockStatus,
     pub waits: Waits,
+    /// The records in its buffer, and those on disk.
     pub buffered: u64,
+    pub spilled: u64,
     pub backing_off: u64,
     pub held_back_keys: u64,
     /// How long it has had something to read, and has not been polled.
@@ -67,21 +69,38 @@ pub(super) struct LockEvidence {
     pub source: SourceReading,
 }
 
+fn share(used: f64, limit: usize) -> f64 {
+    match limit {
+        0 | usize::MAX => 0.0,
+        limit => used / limit as f64,
+    }
+}
+
 impl LockEvidence {
-    /// The share of its limit, in records or in bytes, that its buffer has reached.
+    /// The share of its limit, in records or in bytes, that its buffer or its disk has reached.
     pub fn fill(&self) -> f64 {
-        let share = |used: f64, limit| match limit {
-            0 | usize::MAX => 0.0,
-            limit => used / limit as f64,
-        };
         let bytes = self.status.bytes;
         share(self.buffered as f64, self.profile.max_waiting)
             .max(share(bytes.used as f64, bytes.limit))
+            .max(self.disk_fill())
+    }
+
+    fn disk_fill(&self) -> f64 {
+        share(self.status.disk.used as f64, self.status.disk.limit)
+    }
+
+    /// How many more records can wait. Once it spills, they go to disk.
+    pub fn room(&self) -> f64 {
+        let (records, fill) = match self.spilled {
+            0 => (self.buffered, self.fill()),
+            spilled => (spilled, self.disk_fill()),
+        };
+        records as f64 * (1.0 / fill - 1.0)
     }
 
     /// The records inside it that have an attempt still to come.
     pub fn backlog(&self) -> u64 {
-        self.buffered + self.backing_off
+        self.buffered + self.spilled + self.backing_off
     }
 
     pub fn lag(&self) -> Option<Lag> {

@@ -78,8 +78,7 @@ impl<K: Clone> Evidence<'_, K> {
         if is_at_a_limit || fullest.fill() >= 1.0 {
             return Some(Duration::ZERO);
         }
-        let room = fullest.buffered as f64 * (1.0 / fullest.fill() - 1.0);
-        Duration::try_from_secs_f64(room / self.trend.growth_rate()?).ok()
+        Duration::try_from_secs_f64(fullest.room() / self.trend.growth_rate()?).ok()
     }
 }
 

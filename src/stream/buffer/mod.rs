@@ -8,20 +8,25 @@
 
 mod input;
 mod records;
+#[cfg_attr(not(feature = "spill"), allow(dead_code))]
+mod spill;
 
 use std::task::{Context, Poll, Waker};
 
 pub use input::{AllKeys, Input, Keys, Results, Unpartitioned};
 pub use records::{Many, One, Records, Unit};
+pub(crate) use spill::{Codec, Placement, Slots, Spill, SpillStatus};
 
 use super::error::Cause;
 use super::progress::{Origins, Tracker};
 use super::scheduler::Label;
 use crate::set::{Key, LockSet};
-use crate::table::{HashedKey, HoldId, WaiterId, Waiting};
+use crate::table::{HashedKey, HoldId, Reason, WaiterId, Waiting};
 
 /// How much memory a buffer takes by default, as far as the size of its records is known.
 pub(crate) const DEFAULT_MAX_BYTES: usize = 256 << 20;
+
+pub(crate) const NO_CODEC: &str = "only a Lock with a backlog encodes its records";
 
 /// Names a record in its buffer. It is the record's tag at the table.
 pub type Slot = u32;
@@ -36,6 +41,14 @@ pub struct Arrivals<K> {
 }
 
 impl<K> Arrivals<K> {
+    /// The slot and keys of each record, from the one at `first` on.
+    pub(crate) fn iter_from(&self, first: usize) -> impl Iterator<Item = (Slot, &[HashedKey<K>])> {
+        let mut start = self.records[..first].last().map_or(0, |&(_, end)| end as usize);
+        self.records[first..].iter().map(move |&(slot, end)| {
+            (slot, &self.keys[std::mem::replace(&mut start, end as usize)..end as usize])
+        })
+    }
+
     /// A key function that panicked leaves the records before its own, and some of its keys.
     #[inline(always)]
     pub(crate) fn drop_stray_keys(&mut self) {
@@ -54,6 +67,14 @@ pub struct Returned<W> {
     pub(crate) work: W,
     pub(crate) cause: Cause,
     pub(crate) origins: Origins,
+}
+
+impl<W> Returned<W> {
+    /// Whether someone else will run it: its partition's next owner, or the next start after a drain.
+    pub(super) fn is_passed_on(&self) -> bool {
+        let is_drained = matches!(self.cause, Cause::Lock(Reason::Drained));
+        self.origins.is_revoked() || (is_drained && self.origins.are_kept())
+    }
 }
 
 /// What a [`Lock`](crate::Lock) reads and buffers: typed [`Records`], or the rows of Arrow batches.
@@ -156,6 +177,19 @@ pub trait Buffer {
     #[doc(hidden)]
     #[inline]
     fn tidy(&mut self) {}
+
+    /// The record in a lasting slot as bytes, for a backlog, or why it has none.
+    #[doc(hidden)]
+    fn encode(&mut self, slot: Slot) -> Result<Vec<u8>, String>;
+
+    /// Lists the record that `encode` made these bytes of as an arrival, with a lasting slot.
+    #[doc(hidden)]
+    fn decode(
+        &mut self,
+        bytes: &[u8],
+        set: &LockSet<Self::Key>,
+        arrivals: &mut Arrivals<Self::Key>,
+    ) -> Result<Slot, String>;
 
     /// As [`Input::connect`].
     #[doc(hidden)]

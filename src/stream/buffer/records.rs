@@ -7,7 +7,7 @@ use std::task::{Context, Poll, Waker};
 
 use ahash::AHashMap;
 
-use super::{Arrivals, Buffer, Input, Keys, Pairable, Slot, Unpartitioned};
+use super::{Arrivals, Buffer, Codec, Input, Keys, NO_CODEC, Pairable, Slot, Unpartitioned};
 use crate::set::{Guard, Key, LockSet};
 use crate::stream::Locked;
 use crate::stream::error::Cause;
@@ -76,6 +76,7 @@ pub struct Records<I: Input, K, F, U = One> {
     keys: F,
     pub(in crate::stream) is_shared: Option<IsShared<I::Record, K>>,
     pub(in crate::stream) position: Read<I::Record, u64>,
+    pub(crate) codec: Option<Box<dyn Codec<I::Record>>>,
     measures: Option<Box<Measures<I::Record>>>,
     /// The size of each record, as it was when that was read, and their sum.
     sizes: (AHashMap<Slot, usize>, usize),
@@ -86,13 +87,23 @@ pub struct Records<I: Input, K, F, U = One> {
 impl<I: Input, K, F> Records<I, K, F> {
     pub(crate) fn new(input: I, keys: F) -> Self {
         let (input, kept) = (Box::pin(input), Pool::with_reserve(RESERVE));
-        let (is_shared, position, measures, sizes) = Default::default();
-        Self { input, keys, is_shared, position, measures, sizes, kept, unit: PhantomData }
+        let (is_shared, position, codec, measures, sizes) = Default::default();
+        Self { input, keys, is_shared, position, codec, measures, sizes, kept, unit: PhantomData }
     }
 
     pub(in crate::stream) fn into_many(self) -> Records<I, K, F, Many> {
-        let Self { input, keys, is_shared, position, measures, sizes, kept, .. } = self;
-        Records { input, keys, is_shared, position, measures, sizes, kept, unit: PhantomData }
+        let Self { input, keys, is_shared, position, codec, measures, sizes, kept, .. } = self;
+        Records {
+            input,
+            keys,
+            is_shared,
+            position,
+            codec,
+            measures,
+            sizes,
+            kept,
+            unit: PhantomData,
+        }
     }
 }
 
@@ -127,6 +138,28 @@ impl<I: Input, K, F, U> Records<I, K, F, U> {
     }
 }
 
+impl<I: Input, K: Key, F: Keys<I::Record, K>, U> Records<I, K, F, U> {
+    #[inline(always)]
+    fn compute_keys(&mut self, record: &I::Record, set: &LockSet<K>, arrivals: &mut Arrivals<K>) {
+        self.keys.for_each(record, |key| {
+            let is_shared =
+                self.is_shared.as_mut().is_some_and(|is_shared| is_shared(record, &key));
+            arrivals.keys.push(HashedKey { access: Access::shared_if(is_shared), ..set.hash(key) });
+        });
+    }
+
+    /// Keeps the record whose keys have just been computed.
+    #[inline(always)]
+    fn arrive(&mut self, record: I::Record, arrivals: &mut Arrivals<K>) -> Slot {
+        if self.measures.is_some() {
+            self.measure(&record, arrivals);
+        }
+        let slot = self.kept.insert(Kept { record, waiter: None });
+        arrivals.records.push((slot, arrivals.keys.len() as u32));
+        slot
+    }
+}
+
 impl<I: Input, K: Key, F: Keys<I::Record, K>, U: Unit> Buffer for Records<I, K, F, U> {
     type Key = K;
     type Work = U::Of<I::Record>;
@@ -150,11 +183,7 @@ impl<I: Input, K: Key, F: Keys<I::Record, K>, U: Unit> Buffer for Records<I, K, 
             None => tracker.at(self.position.as_mut()?(&record)),
         });
         let first_key = arrivals.keys.len();
-        self.keys.for_each(&record, |key| {
-            let is_shared =
-                self.is_shared.as_mut().is_some_and(|is_shared| is_shared(&record, &key));
-            arrivals.keys.push(HashedKey { access: Access::shared_if(is_shared), ..set.hash(key) });
-        });
+        self.compute_keys(&record, set, arrivals);
         let origin = match tracker {
             Some(tracker) => match tracker.begin(position, &arrivals.keys[first_key..]) {
                 Some(origin) => Some((tracker, origin)),
@@ -165,11 +194,7 @@ impl<I: Input, K: Key, F: Keys<I::Record, K>, U: Unit> Buffer for Records<I, K, 
             },
             None => None,
         };
-        if self.measures.is_some() {
-            self.measure(&record, arrivals);
-        }
-        let slot = self.kept.insert(Kept { record, waiter: None });
-        arrivals.records.push((slot, arrivals.keys.len() as u32));
+        let slot = self.arrive(record, arrivals);
         if let Some((tracker, origin)) = origin {
             tracker.store(slot, origin);
         }
@@ -205,6 +230,21 @@ impl<I: Input, K: Key, F: Keys<I::Record, K>, U: Unit> Buffer for Records<I, K, 
             self.forget_sizes(slots);
         }
         Ok(U::gather(slots, |slot| self.kept.remove(slot).record))
+    }
+
+    fn encode(&mut self, slot: Slot) -> Result<Vec<u8>, String> {
+        self.codec.as_mut().expect(NO_CODEC).encode(&self.kept[slot].record)
+    }
+
+    fn decode(
+        &mut self,
+        bytes: &[u8],
+        set: &LockSet<K>,
+        arrivals: &mut Arrivals<K>,
+    ) -> Result<Slot, String> {
+        let record = self.codec.as_mut().expect(NO_CODEC).decode(bytes)?;
+        self.compute_keys(&record, set, arrivals);
+        Ok(self.arrive(record, arrivals))
     }
 
     fn connect(&mut self, waker: &Waker) -> bool {

@@ -5,7 +5,7 @@ use std::panic::Location;
 use std::sync::Arc;
 use std::task::Waker;
 
-use crate::metrics::{Activity, Blockage, LockProfile, LockStatus, Source};
+use crate::metrics::{Activity, Blockage, Bytes, LockProfile, LockStatus, Source};
 use crate::set::{EVENTS, Listener, LockSet, Operator, TableAccess};
 use crate::stream::buffer::DEFAULT_MAX_BYTES;
 use crate::table::{ClientId, Terms};
@@ -123,6 +123,15 @@ impl<K> Connection<K> {
     #[inline(always)]
     pub(super) fn room_to_wait(&self) -> usize {
         if self.status.bytes.is_full() { 0 } else { self.max_waiting }
+    }
+
+    /// How many records like the `buffered` ones fit within both limits.
+    #[inline]
+    pub(super) fn capacity(&self, buffered: usize) -> usize {
+        match self.status.bytes {
+            Bytes { used: 0, .. } | Bytes { limit: 0, .. } => self.max_waiting,
+            Bytes { used, limit } => self.max_waiting.min(limit / used.div_ceil(buffered.max(1))),
+        }
     }
 
     /// The limit that keeps the Lock from reading, with `buffered` inside it.

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use super::requests::Rules;
+use super::spill::Spilling;
 use crate::set::TableAccess;
 use crate::stream::buffer::{Arrivals, Buffer, Slot};
 use crate::stream::progress::Tracker;
@@ -26,6 +27,7 @@ pub(in crate::stream) struct Exchange<K> {
     pub jobs: Jobs,
     pub tracker: Option<Box<Tracker>>,
     pub second: Option<Box<SecondGrants<K>>>,
+    pub(super) spill: Option<Box<Spilling<K>>>,
     pub(super) arrivals: Arrivals<K>,
     /// The holds of the sections that have finished since the last round.
     pub to_release: Vec<HoldId>,
@@ -40,6 +42,23 @@ pub(in crate::stream) struct Exchange<K> {
     pub(super) claims: Vec<Claim>,
 }
 
+/// The arrivals have lasting slots if there are second grants.
+#[inline(always)]
+pub(super) fn note_arrivals<K>(
+    arrivals: &mut Arrivals<K>,
+    scheduler: &mut Scheduler,
+    second: Option<&mut SecondGrants<K>>,
+) {
+    if let Some(shaping) = &mut scheduler.shaping {
+        for (slot, label) in arrivals.labels.drain(..) {
+            shaping.labels.set(Lane::New, slot, label);
+        }
+    }
+    if let Some(second) = second {
+        arrivals.iter_from(0).for_each(|(slot, keys)| second.note_arrival(slot, keys));
+    }
+}
+
 impl<K: Eq> Exchange<K> {
     pub(super) fn new() -> Self {
         Self {
@@ -48,6 +67,7 @@ impl<K: Eq> Exchange<K> {
             jobs: Jobs::new(),
             tracker: None,
             second: None,
+            spill: None,
             arrivals: Arrivals::default(),
             to_release: Vec::new(),
             refused: VecDeque::new(),
@@ -61,18 +81,10 @@ impl<K: Eq> Exchange<K> {
     /// Tells the scheduler and the second grants of what has been read, before the table takes its keys.
     #[inline(always)]
     pub(super) fn note_arrivals<B: Buffer<Key = K>>(&mut self, buffer: &mut B) {
-        if let Some(shaping) = &mut self.scheduler.shaping {
-            for (slot, label) in self.arrivals.labels.drain(..) {
-                shaping.labels.set(Lane::New, slot, label);
-            }
+        if self.second.is_some() {
+            self.arrivals.records.iter_mut().for_each(|(slot, _)| *slot = buffer.keep(*slot));
         }
-        let Some(second) = &mut self.second else { return };
-        let mut start = 0;
-        for (slot, end) in &mut self.arrivals.records {
-            *slot = buffer.keep(*slot);
-            second.note_arrival(*slot, &self.arrivals.keys[start..*end as usize]);
-            start = *end as usize;
-        }
+        note_arrivals(&mut self.arrivals, &mut self.scheduler, self.second.as_deref_mut());
     }
 
     /// Releases what has finished, and takes in what the table has to say.
@@ -92,6 +104,9 @@ impl<K: Eq> Exchange<K> {
                 Event::Refused { tag, reason } => self.refused.push_back((tag, reason)),
                 Event::Due { tag, hold } => {
                     self.scheduler.push(Lane::Retries, Grant { slot: tag, hold })
+                }
+                Event::RunDue { tag } => {
+                    self.spill.iter_mut().for_each(|it| it.has_due |= it.spill.note_due(tag));
                 }
                 Event::Overdue { tag, hold, since } => self.overdue.push((tag, hold, since)),
                 Event::Cancel { tag, hold, was } => {
@@ -119,12 +134,17 @@ impl<K: Eq> Exchange<K> {
             let starts_at_once = self.second.is_none()
                 && !self.scheduler.has_groups()
                 && self.jobs.chunk_limit == 1
+                && !(B::IS_BATCHED && self.spill.as_ref().is_some_and(|it| it.status.has_stored))
                 && !(B::IS_BATCHED && self.tracker.as_ref().is_some_and(|it| it.is_ordered()));
             if starts_at_once {
                 self.fill_jobs(table, buffer, reserved);
             }
             let starts_at_once = starts_at_once && self.scheduler.can_start_new();
-            let granted = self.request_arrivals(table, buffer, Rules { starts_at_once, room });
+            let granted = self.request_arrivals(
+                table,
+                buffer,
+                Rules { starts_at_once, room, may_spill: self.spill.is_some() },
+            );
             reserved = self.scheduler.note_granted(reserved, granted);
         }
         self.fill_jobs(table, buffer, reserved);
@@ -188,6 +208,22 @@ impl<K: Eq> Exchange<K> {
         self.catch_up(table);
         let reason = reason.unwrap_or(Reason::Drained);
         self.refused.extend(evicted.into_iter().map(|slot| (slot, reason)));
+    }
+
+    /// Puts the records that are to be handed back in the order of their arrival.
+    pub(super) fn sort_refused(&mut self) {
+        if let Some(tracker) = &self.tracker {
+            self.refused.make_contiguous().sort_by_key(|&(slot, _)| tracker.sequence(slot));
+        }
+    }
+
+    /// Takes the records on disk out of the table.
+    pub(super) fn withdraw_runs(&mut self, table: &mut TableAccess<'_, K>, reason: Option<Reason>) {
+        if let Some(Spilling { spill, status, .. }) = self.spill.as_deref_mut() {
+            let slots = spill.withdraw(table, reason);
+            self.refused.extend(slots.into_iter().map(|slot| (slot, Reason::Drained)));
+            *status = spill.status();
+        }
     }
 
     /// Gives back the room that a burst needed.

@@ -10,6 +10,8 @@ mod exchange;
 mod input;
 mod read;
 mod requests;
+#[cfg_attr(not(feature = "spill"), allow(dead_code))]
+mod spill;
 mod stages;
 mod status;
 mod take;
@@ -25,6 +27,7 @@ use exchange::Exchange;
 pub(super) use input::Drain;
 use input::InputState;
 use requests::Rules;
+pub(crate) use spill::SpillHost;
 pub(super) use stages::Demand;
 use stages::Stage;
 pub(super) use take::PermitParts;
@@ -82,6 +85,11 @@ impl<B: Buffer> Intake<B> {
 
     #[track_caller]
     pub(crate) fn set_checkpoint(&mut self, checkpoint: &Checkpoint) {
+        assert!(
+            !self.spill_status().is_some_and(|status| status.is_lasting),
+            "a checkpoint and `Backlog::open` would each run the unfinished records again: use \
+             `Backlog::temporary` with a checkpoint"
+        );
         let checkpoint = self.track().checkpoint.insert(checkpoint.attach()).clone();
         self.connection.source().frontiers = Some(Box::new(move || vec![checkpoint.frontier()]));
     }
@@ -136,6 +144,10 @@ impl<B: Buffer> Intake<B> {
         let Self { buffer, connection, exchange, .. } = self;
         let is_sound = connection.phase == Phase::Unopened;
         assert!(is_sound, "a Lock was polled again after a key's `Eq` panicked in it");
+        assert!(
+            exchange.spill.is_none() || connection.terms.max_wait.is_none(),
+            "`max_wait` cannot time the records on disk, so it does not go with `spill_to`"
+        );
         let runs_sections = state == State::Running;
         connection
             .set
@@ -158,6 +170,7 @@ impl<B: Buffer> Intake<B> {
         connection.terms.is_revocable = is_revocable;
         let workers = runs_sections.then(|| exchange.scheduler.workers.limit());
         exchange.client = connection.open(workers, exchange.scheduler.has_groups());
+        exchange.spill.iter_mut().for_each(|spilling| spilling.spill.open(exchange.client));
     }
 
     /// Whether it can still be polled, after a panic.
@@ -173,6 +186,7 @@ impl<B: Buffer> Intake<B> {
         if let Some(second) = &mut self.exchange.second {
             second.collect_answers(&mut self.exchange.scheduler);
         }
+        self.refill(may_start);
         let items = if may_start { self.read(cx) } else { 0 };
         let Self { buffer, connection, exchange, .. } = self;
         let can_start = may_start && exchange.scheduler.can_start_any();
@@ -190,6 +204,11 @@ impl<B: Buffer> Intake<B> {
 
         connection.phase = Phase::AtTable;
         exchange.note_arrivals(buffer);
+        if let Some(spilling) =
+            exchange.spill.as_mut().filter(|it| it.status.is_lasting && may_start)
+        {
+            spilling.spill.note_arrivals(&exchange.arrivals);
+        }
         let mut table = connection.set.table();
         exchange.catch_up(&mut table);
         if may_start {
@@ -207,6 +226,7 @@ impl<B: Buffer> Intake<B> {
         if let Some(second) = &mut exchange.second {
             second.ask(&connection.set, connection.terms.owner.as_ref());
         }
+        self.spill();
         true
     }
 
@@ -228,6 +248,7 @@ impl<B: Buffer> Intake<B> {
     pub(super) fn poll_revocations(&mut self) -> bool {
         let has_any = self.buffer.take_revocations();
         if has_any {
+            self.with_spill(|spill, host| spill.forget_revoked(host));
             self.evict(None, |tracker, slot| {
                 tracker
                     .and_then(|tracker| tracker.partition(slot))
@@ -250,13 +271,14 @@ impl<B: Buffer> Intake<B> {
         exchange.request_arrivals(
             &mut table,
             buffer,
-            Rules { starts_at_once: false, room: usize::MAX },
+            Rules { starts_at_once: false, room: usize::MAX, may_spill: false },
         );
+        if reason.is_some() {
+            exchange.withdraw_runs(&mut table, reason);
+        }
         exchange.evict(&mut table, buffer, reason, is_picked);
         drop(table);
-        if let Some(tracker) = &exchange.tracker {
-            exchange.refused.make_contiguous().sort_by_key(|&(slot, _)| tracker.sequence(slot));
-        }
+        exchange.sort_refused();
         connection.has_events = true;
     }
 
@@ -265,12 +287,14 @@ impl<B: Buffer> Intake<B> {
     #[allow(clippy::type_complexity)]
     pub(super) fn end_of_run<S>(&mut self) -> Option<Option<Error<B::Work, B::InputError, S>>> {
         let must_pass = self.stage.is_earlier_stuck() && !self.input.errors.is_empty();
-        if self.buffer.records() > 0 && !must_pass {
+        let has_spilled = self.spill_status().is_some_and(|status| status.has_records);
+        if (self.buffer.records() > 0 || has_spilled) && !must_pass {
             return None;
         }
         match self.input.errors.pop_front() {
             Some(error) => Some(Some(Error::Input(error))),
-            None => self.input.is_closed.then_some(None),
+            None if !self.input.is_closed => None,
+            None => (!self.with_spill(|spill, _| !spill.poll_flush())).then_some(None),
         }
     }
 
@@ -304,6 +328,7 @@ impl<B: Buffer> Intake<B> {
             std::mem::replace(&mut connection.phase, Phase::Closed)
         {
             let mut table = connection.set.table();
+            exchange.withdraw_runs(&mut table, None);
             exchange.evict(&mut table, buffer, None, |_, _| true);
             exchange.scheduler.forget_pace(&mut table);
             table.cancel_all(&exchange.jobs.holds[exchange.jobs.taken..]);

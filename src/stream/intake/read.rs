@@ -28,7 +28,8 @@ impl<B: Buffer> Intake<B> {
             wanted = wanted.max(if B::IS_BATCHED { 1 } else { MAX_READ_AHEAD });
         }
         let window = exchange.tracker.as_ref().map_or(usize::MAX, |tracker| tracker.room());
-        let is_held_up = input.is_held_up || stage.demand != Demand::Everything;
+        let is_disk_full = exchange.spill.as_ref().is_some_and(|it| it.status.is_full);
+        let is_held_up = input.is_held_up || stage.demand != Demand::Everything || is_disk_full;
         let room = if is_held_up || !input.is_open() {
             0
         } else {
@@ -51,7 +52,9 @@ impl<B: Buffer> Intake<B> {
 
     #[inline(never)]
     fn read_as_a_stage(&mut self, cx: &mut Context<'_>, wanted: usize, room: usize) -> usize {
-        let is_waited_for = self.buffer.records() > 0 || self.stage.demand != Demand::Everything;
+        let has_spilled = self.spill_status().is_some_and(|status| status.has_records);
+        let is_waited_for =
+            self.buffer.records() > 0 || has_spilled || self.stage.demand != Demand::Everything;
         let polls_on = room == 0 && is_waited_for && !self.input.has_ended;
         let (room, demand) = match polls_on {
             false => (room, Demand::Everything),
@@ -74,6 +77,9 @@ impl<B: Buffer> Intake<B> {
 
     #[inline(always)]
     fn read_items(&mut self, cx: &mut Context<'_>, wanted: usize) -> usize {
+        if self.spill_status().is_some_and(|status| status.has_stored) {
+            return self.read_stored(wanted);
+        }
         let Self { buffer, connection, exchange, input, .. } = self;
         let arrivals = &mut exchange.arrivals;
         let mut items = arrivals.records.len();
@@ -112,6 +118,21 @@ impl<B: Buffer> Intake<B> {
         items
     }
 
+    /// Reads what a backlog has from an earlier start, which goes before the input.
+    #[cold]
+    fn read_stored(&mut self, wanted: usize) -> usize {
+        let wanted = if B::IS_BATCHED { wanted.min(1) * MAX_READ_AHEAD } else { wanted };
+        let items = self.with_spill(|spill, host| spill.read_stored(host, wanted));
+        self.connection.activity.note_polled();
+        if items > 0 {
+            self.connection.activity.note_moved();
+        }
+        self.budget.spend(items);
+        // The input has yet to be polled, and so has promised no wake-up.
+        self.connection.has_events |= self.spill_status().is_some_and(|it| !it.has_stored);
+        items
+    }
+
     /// Begins a poll of the operator. If it returns true, a later Lock is polling, and has to be
     /// [told](Self::leave_stage) how the poll ends.
     #[inline(always)]
@@ -122,8 +143,10 @@ impl<B: Buffer> Intake<B> {
     /// The operator has this many `outputs` in hand. If it `is_idle`, any holds are those of errors.
     #[inline(never)]
     pub(in crate::stream) fn leave_stage(&mut self, outputs: usize, is_idle: bool) {
-        let Self { buffer, connection, stage, .. } = self;
-        let inside = buffer.records() + connection.held + outputs;
+        let Self { buffer, connection, stage, exchange, .. } = self;
+        let spilled =
+            exchange.spill.as_ref().map_or(0, |_| connection.set.table().in_runs(exchange.client));
+        let inside = buffer.records() + spilled as usize + connection.held + outputs;
         stage.leave(
             connection.set.id(),
             inside,

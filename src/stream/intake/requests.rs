@@ -2,7 +2,7 @@
 
 use super::exchange::Exchange;
 use crate::set::{STEPS_BETWEEN_BREAKS, TableAccess};
-use crate::stream::buffer::{Buffer, Slot};
+use crate::stream::buffer::{Buffer, Placement, Slot};
 use crate::stream::scheduler::{Grant, Lane};
 use crate::table::{Claim, HashedKey, State, Table};
 
@@ -13,6 +13,8 @@ pub(super) struct Rules {
     pub starts_at_once: bool,
     /// A record that would have to wait is refused if this many are waiting already.
     pub room: usize,
+    /// Whether the Lock has a backlog, which may take a record.
+    pub may_spill: bool,
 }
 
 impl Rules {
@@ -97,9 +99,9 @@ impl<K: Eq> Exchange<K> {
                 let mut claims = std::mem::take(&mut self.claims);
                 table.claim_all(keys.take(count), &mut claims);
                 let is_free = table.is_free(&claims);
-                self.request(table, buffer, slot, &claims, is_free, rules);
+                let is_granted = self.request(table, buffer, slot, &claims, is_free, rules);
                 self.claims = claims;
-                is_free
+                is_granted
             };
             granted += usize::from(is_granted);
         }
@@ -117,20 +119,33 @@ impl<K: Eq> Exchange<K> {
         rules: Rules,
     ) -> bool {
         let (claim, is_free) = table.claim(key);
-        self.request(table, buffer, slot, &[claim], is_free, rules);
-        is_free
+        self.request(table, buffer, slot, &[claim], is_free, rules)
     }
 
+    /// Says whether the record was granted.
     #[inline(always)]
     fn request<B: Buffer<Key = K>>(
         &mut self,
         table: &mut Table<K>,
         buffer: &mut B,
-        slot: Slot,
+        mut slot: Slot,
         claims: &[Claim],
-        is_free: bool,
-        Rules { starts_at_once, room }: Rules,
-    ) {
+        mut is_free: bool,
+        Rules { starts_at_once, room, may_spill }: Rules,
+    ) -> bool {
+        if may_spill
+            && let Some(spilling) = &mut self.spill
+            && (!is_free || spilling.status.sees_every_request)
+        {
+            slot = buffer.keep(slot);
+            match spilling.spill.place(table, slot, claims, spilling.capacity) {
+                Placement::Memory => is_free = table.is_free(claims),
+                Placement::Disk => {
+                    spilling.status.has_records = true;
+                    return false;
+                }
+            }
+        }
         if !is_free {
             let slot = buffer.keep(slot);
             let has_room = room == usize::MAX || table.held_and_waiting(self.client).1 < room;
@@ -150,6 +165,7 @@ impl<K: Eq> Exchange<K> {
             let hold = table.grant_now(self.client, claims, State::Granted, slot);
             self.new_grants.push(Grant { slot, hold });
         }
+        is_free
     }
 
     #[inline(always)]

@@ -28,6 +28,8 @@ impl<B: Buffer> Intake<B> {
             None
         } else if self.input.is_held_up {
             Some(Blockage::Consumer)
+        } else if self.spill_status().is_some_and(|status| status.is_full) {
+            Some(Blockage::Backlog)
         } else if self.exchange.tracker.as_ref().is_some_and(|tracker| tracker.room() == 0) {
             Some(Blockage::OrderingWindow)
         } else {

@@ -85,8 +85,12 @@ impl<B: Buffer> Intake<B> {
     /// Takes out the first refused record and, in a batched buffer, those that can go with it. A
     /// drain sorts these in among the cancelled sections, so each must be one run of the input.
     fn take_refused(&mut self) {
+        let Some(&(first, reason)) = self.exchange.refused.front() else { return };
+        if self.is_ahead_of_disk(|| Some(self.exchange.tracker.as_ref()?.sequence(first))) {
+            return;
+        }
         let exchange = &mut self.exchange;
-        let Some((first, reason)) = exchange.refused.pop_front() else { return };
+        exchange.refused.pop_front();
         let rules = JobRules { buffer: &self.buffer, tracker: exchange.tracker.as_deref() };
         let mut slots = smallvec::SmallVec::<[Slot; 1]>::from_buf([first]);
         while B::IS_BATCHED
@@ -127,6 +131,11 @@ impl<B: Buffer> Intake<B> {
     pub(in crate::stream) fn take_outage(&mut self) -> Option<Outage> {
         if std::mem::take(&mut self.input.is_mismatched) {
             return Some(Outage::SnapshotMismatch);
+        }
+        if self.spill_status().is_some_and(|status| status.has_errors)
+            && let Some(outage) = self.with_spill(|spill, _| spill.take_outage())
+        {
+            return Some(outage);
         }
         self.exchange.second.as_mut()?.take_outage()
     }

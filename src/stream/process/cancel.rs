@@ -172,6 +172,13 @@ where
     /// a drain has left.
     #[inline(always)]
     pub(super) fn hand_back_returned(&mut self) {
+        while let Some((error, mut origins)) = self.intake.next_undecodable() {
+            if origins.is_revoked() {
+                self.outputs.skip(origins);
+            } else {
+                self.outputs.push(M::item(Err(error.into_error(&mut origins))), origins);
+            }
+        }
         while let Some(returned) = self.intake.next_returned() {
             self.hand_back_without_keys(returned, 0);
         }
@@ -179,7 +186,10 @@ where
             && self.intake.exchange.scheduler.workers.busy() == 0
         {
             drained.sort_by_cached_key(|(returned, _)| returned.origins.first_sequence());
-            for (returned, attempts) in std::mem::take(drained) {
+            let ready = drained.partition_point(|(returned, _)| {
+                !self.intake.is_ahead_of_disk(|| returned.origins.first_sequence())
+            });
+            for (returned, attempts) in drained.drain(..ready).collect::<Vec<_>>() {
                 self.output_returned(returned, attempts);
             }
         }
@@ -192,12 +202,11 @@ where
         }
     }
 
-    /// The records of a revoked partition are its next owner's.
     fn output_returned(&mut self, returned: Returned<B::Work>, attempts: u32) {
-        let Returned { work, cause, mut origins } = returned;
-        if origins.is_revoked() {
-            return self.outputs.skip(origins);
+        if returned.is_passed_on() {
+            return self.outputs.skip(returned.origins);
         }
+        let Returned { work, cause, mut origins } = returned;
         let record = HandedBack::new(work).with_positions(&mut origins).with_attempts(attempts);
         self.outputs.push(M::item(Err(Error::new(cause, record))), origins);
     }

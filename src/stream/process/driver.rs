@@ -173,7 +173,7 @@ where
                 return Poll::Ready(Some(item));
             }
             if let Some(outage) = self.intake.take_outage() {
-                return Poll::Ready(Some(fail(outage.into_error())));
+                return Poll::Ready(Some(fail(outage.into_error(&mut Origins::default()))));
             }
             if has_progressed {
                 continue;

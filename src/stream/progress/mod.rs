@@ -33,6 +33,8 @@ pub use partition::Partition;
 pub use position::Position;
 pub(crate) use position::Unkeyed;
 pub use snapshot::{Snapshot, SnapshotError};
+#[cfg(feature = "spill")]
+pub(crate) use {footprint::KeyHash, position::Keeper, positions::Folded};
 
 use super::buffer::Slot;
 use crate::table::{HashedKey, Shrink};
@@ -73,6 +75,22 @@ impl Origins {
     #[inline]
     pub(super) fn is_revoked(&self) -> bool {
         self.partition().is_some_and(Partition::is_revoked)
+    }
+
+    #[inline]
+    pub(super) fn has_positions(&self) -> bool {
+        self.iter().any(|origin| origin.position.is_some())
+    }
+
+    /// The position of each record, if it has one.
+    pub(super) fn into_positions(self) -> impl Iterator<Item = Option<Position>> {
+        self.0.into_iter().flat_map(|origins| *origins).map(|origin| origin.position)
+    }
+
+    /// Whether a backlog keeps all the records for the next start.
+    pub(super) fn are_kept(&self) -> bool {
+        let is_kept = |it: &Origin| it.position.as_ref().is_some_and(|it| it.partition().is_none());
+        self.0.is_some() && self.iter().all(is_kept)
     }
 
     #[inline(always)]
@@ -142,6 +160,15 @@ impl Tracker {
         let origins = slots.iter().filter_map(|slot| self.by_slot.remove(slot)).collect();
         self.by_slot.shrink_if_sparse();
         origins
+    }
+
+    pub(crate) fn take_one(&mut self, slot: Slot) -> Option<Origin> {
+        self.by_slot.remove(&slot)
+    }
+
+    #[cfg(feature = "spill")]
+    pub(crate) fn set_position(&mut self, slot: Slot, position: Position) {
+        self.by_slot.entry(slot).and_modify(|origin| origin.position = Some(position));
     }
 
     pub(super) fn sequence(&self, slot: Slot) -> u64 {

@@ -7,8 +7,8 @@ use super::{Footprint, Partition};
 
 /// Keeps records until they have finished, as a backlog in a file does.
 pub trait Keeper: Send + Sync {
-    /// The record with this number has finished or, if not `is_finished`, never will in this process.
-    fn end(&self, number: u64, is_finished: bool);
+    /// The record with this number has finished.
+    fn finish(&self, number: u64);
 }
 
 /// Unless it is finished, the checkpoint never passes its record, or the backlog keeps that.
@@ -88,7 +88,8 @@ impl Drop for Position {
                 partition.positions().finish(*id)
             }
             Place::Partition(partition, id) => partition.positions().abandon(*id),
-            Place::Kept(keeper, number) => keeper.end(*number, self.is_finished),
+            Place::Kept(keeper, number) if self.is_finished => keeper.finish(*number),
+            Place::Kept(..) => {}
         }
     }
 }

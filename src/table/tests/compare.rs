@@ -56,6 +56,7 @@ impl Rig {
     pub fn compare_events(&self, client: usize, mut actual: Vec<Event>) {
         actual.sort_by_key(|event| match *event {
             Event::Granted { tag, .. } | Event::Refused { tag, .. } => tag as usize,
+            Event::RunDue { .. } => unreachable!("the model makes no runs"),
             Event::Cancel { hold, .. } | Event::Due { hold, .. } | Event::Overdue { hold, .. } => {
                 self.record_of(hold)
             }

@@ -1,0 +1,146 @@
+//! What a Lock and its backlog's worker say to each other. The worker follows the messages in
+//! order, so whatever it stores is the Lock's state at some instant.
+
+use std::task::Waker;
+use std::time::Instant;
+
+use futures::channel::oneshot;
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use super::BacklogError;
+use super::entry::{Entry, RunNumber};
+use crate::metrics::Bytes;
+use crate::stream::progress::Keeper;
+
+/// How many bytes of entries are gathered for one transaction. Twice this stops the input.
+const WRITE_BUFFER: usize = 4 << 20;
+/// The worker is woken for messages of this size, and otherwise when a flush is due.
+const WAKE_BYTES: usize = 256 << 10;
+
+pub(super) enum Message {
+    /// Adds an entry to the end of its run.
+    Append(Entry),
+    /// Keeps the entry of a record that is in memory, until that has finished.
+    Keep(Entry),
+    Finish(u64),
+    Read(Read),
+    /// Deletes a run.
+    Forget(RunNumber),
+    /// Stores everything so far. With no reply it is the Lock's last, and may pass the stated limit.
+    Flush(Option<oneshot::Sender<Result<(), BacklogError>>>),
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Read {
+    pub from: Source,
+    /// It gives at least one entry, and no more than either of these allows.
+    pub entries: usize,
+    pub bytes: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Source {
+    /// A run, from the entry with this number.
+    Run(RunNumber, u64),
+    /// The next entries, in order, of all the runs below this one. At the end it gives none.
+    RunsBelow(RunNumber),
+}
+
+#[derive(Default)]
+pub(super) struct Channel {
+    state: Mutex<State>,
+    has_work: Condvar,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub messages: Vec<Message>,
+    pub message_bytes: usize,
+    pub is_urgent: bool,
+    pub is_closed: bool,
+    pub max_bytes: Option<u64>,
+    is_worker_idle: bool,
+    pub answers: Vec<(Read, Vec<Entry>)>,
+    pub health: Health,
+    /// A failure that the Lock has yet to hear of.
+    pub outage: Option<BacklogError>,
+    pub lock: Option<Waker>,
+}
+
+/// How the worker is doing.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Health {
+    /// Whether its last write or read failed.
+    pub is_failing: bool,
+    /// The size of the entries of runs that it has yet to write.
+    pub unwritten_bytes: usize,
+    pub has_flushed_last: bool,
+    pub disk: Bytes,
+}
+
+impl State {
+    pub fn write_buffer(&self) -> usize {
+        let share_of_limit = self.max_bytes.and_then(|limit| (limit / 8).try_into().ok());
+        WRITE_BUFFER.min(share_of_limit.unwrap_or(usize::MAX)).max(1)
+    }
+
+    pub fn is_full(&self) -> bool {
+        let unwritten = self.message_bytes + self.health.unwritten_bytes;
+        self.health.is_failing || unwritten >= 2 * self.write_buffer()
+    }
+}
+
+impl Channel {
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock()
+    }
+
+    /// Returns the state, still locked.
+    pub fn send(&self, messages: impl IntoIterator<Item = Message>) -> MutexGuard<'_, State> {
+        let mut state = self.state();
+        let was_urgent = state.is_urgent;
+        for message in messages {
+            state.message_bytes += match &message {
+                Message::Append(entry) | Message::Keep(entry) => entry.size(),
+                _ => size_of::<Message>(),
+            };
+            state.is_urgent |= matches!(message, Message::Read(_) | Message::Flush(_));
+            if !state.is_closed {
+                state.messages.push(message);
+            }
+        }
+        if state.message_bytes > 0 {
+            state.is_urgent |= state.message_bytes >= WAKE_BYTES || state.is_full();
+            if std::mem::take(&mut state.is_worker_idle) || state.is_urgent != was_urgent {
+                self.has_work.notify_one();
+            }
+        }
+        state
+    }
+
+    pub fn close(&self) {
+        let mut state = self.state();
+        (state.is_closed, state.is_urgent) = (true, true);
+        self.has_work.notify_one();
+    }
+
+    /// Waits for an urgent message until `deadline` or, without one, for any message.
+    pub fn wait(&self, deadline: Option<Instant>) {
+        let mut state = self.state();
+        match deadline {
+            _ if state.is_urgent => {}
+            Some(deadline) => _ = self.has_work.wait_until(&mut state, deadline),
+            None if state.messages.is_empty() => {
+                state.is_worker_idle = true;
+                self.has_work.wait(&mut state);
+            }
+            None => {}
+        }
+    }
+}
+
+impl Keeper for Channel {
+    fn finish(&self, number: u64) {
+        drop(self.send([Message::Finish(number)]));
+    }
+}

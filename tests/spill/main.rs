@@ -1,0 +1,12 @@
+//! Backlogs on disk, with their real thread and file. `tests/simulation` chooses the disk's timing.
+
+#[cfg(feature = "arrow")]
+mod arrow;
+mod file;
+mod lasting;
+mod limits;
+#[cfg(unix)]
+mod processes;
+mod records;
+mod support;
+mod temporary;
