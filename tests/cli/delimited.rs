@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::support::{Scratch, finish, parse, sh};
 
@@ -181,7 +181,7 @@ fn any_cells_that_the_csv_crate_writes_are_read_back() {
             let builder = builder.delimiter(delimiter).terminator(terminator);
             let mut writer = builder.from_writer(Vec::new());
             writer.write_record(["id", "x", "y"]).unwrap();
-            let mut expected = Vec::<Value>::new();
+            let mut expected = Vec::new();
             // Enough to cross the end of a buffer.
             for _ in 0..6_000 {
                 let [x, y] = [(); 2].map(|()| {
