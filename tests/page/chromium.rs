@@ -28,6 +28,10 @@ pub struct Chromium {
 
 impl Chromium {
     pub fn start() -> Self {
+        Self::with_flags(&[])
+    }
+
+    pub fn with_flags(flags: &[&str]) -> Self {
         let driver = Running::start(Command::new("chromedriver").arg("--port=0"));
         until("chromedriver", || driver.output("out").contains("started successfully"));
         let address =
@@ -35,7 +39,7 @@ impl Chromium {
         let mut browser = Self { address, session: "/session".into(), _driver: driver };
         // Chromium does not start as root with its sandbox.
         let as_root = rustix::process::geteuid().is_root().then_some("--no-sandbox");
-        let args: Vec<_> = FLAGS.into_iter().chain(as_root).collect();
+        let args: Vec<_> = FLAGS.iter().chain(flags).chain(&as_root).collect();
         let wanted = json!({"alwaysMatch": {"goog:chromeOptions": {"args": args}}});
         let session = browser.call("", json!({"capabilities": wanted})).unwrap();
         browser.session = format!("/session/{}", session["sessionId"].as_str().unwrap());

@@ -1,7 +1,7 @@
 //! Double clicks, Back, scrolling and refreshes, in Chromium.
 
 use lockset::store::Store;
-use lockset::store::types::LockType;
+use lockset::store::types::{LockType, TypeEdit};
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -110,6 +110,38 @@ async fn a_refused_form_outlasts_a_reload_and_does_not_block_back() {
     browser.back();
     browser.await_text("Add a lock type");
     assert_eq!(store.types().list().await, Ok(Vec::new()));
+}
+
+#[tokio::test]
+#[ignore = "needs chromium and chromedriver"]
+async fn a_form_that_back_fetches_again_undoes_no_other_edit() {
+    let db = Database::sqlite().await;
+    let (types, server) =
+        (with_types(&db.open().await, &["crane"]).await, Server::on(&db.address()));
+    let browser = Chromium::with_flags(&["--disable-back-forward-cache"]);
+    let type_and_leave = |path: &str, field: &str, text: &str| {
+        browser.open(&format!("http://{}{path}", server.address));
+        browser.type_in(field, text);
+        browser.click("header nav a");
+        browser.await_text("No locks are held");
+    };
+
+    type_and_leave("/types/edit?id=crane", "[name=description]", "Lifts");
+    let edit = TypeEdit { level: Some("company".into()), ..TypeEdit::default() };
+    types.edit("crane", edit).await.unwrap();
+    browser.back();
+    browser.await_true("document.querySelector('[name=description]').value == 'Lifts'");
+    browser.click("button.solid");
+    browser.await_text("Saved the type");
+    let crane = LockType::new("crane", "company").description("Lifts");
+    assert_eq!(types.get("crane").await, Ok(crane));
+
+    type_and_leave("/types/levels", "[name=levels]", " yard");
+    types.set_levels(&["company", "dock"]).await.unwrap();
+    browser.back();
+    browser.await_true("document.querySelector('[name=levels]').value == 'company site yard'");
+    browser.click("button.solid");
+    browser.await_text("someone has changed the hierarchy");
 }
 
 #[tokio::test]

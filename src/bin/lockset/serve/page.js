@@ -31,12 +31,32 @@ if (document.getElementById("refusal")) {
   });
 }
 
-let isSent = false;
-addEventListener("submit", () => (isSent = true));
+// A browser would put old text into a form that Back fetches again, beside new hidden fields, and
+// saving that would undo others' edits. So forms forbid it, and the whole form is kept here.
+const DRAFT = "draft";
+
+function draft() {
+  const kept = JSON.parse(sessionStorage.getItem(DRAFT));
+  return kept?.address === address ? kept.fields : null;
+}
+
+function keepDraft(form) {
+  form.addEventListener("input", () => {
+    const fields = [...new FormData(form)].filter(([name]) => name !== "once");
+    sessionStorage.setItem(DRAFT, JSON.stringify({ address, fields }));
+  });
+  if (document.getElementById("refusal")) return;
+  const isReturn = performance.getEntriesByType("navigation")[0]?.type === "back_forward";
+  if (!isReturn) sessionStorage.removeItem(DRAFT);
+  for (const [name, value] of draft() ?? []) {
+    if (form.elements[name]) form.elements[name].value = value;
+  }
+}
+
 addEventListener("pageshow", (event) => {
   document.querySelector("form[role=search]")?.reset();
   // A page that Back has brought from memory is out of date, but one still being typed in stays.
-  if (event.persisted && (isSent || !document.querySelector(".field"))) location.reload();
+  if (event.persisted && !draft()) location.reload();
 });
 
 // Replacing a link between press and release would lose the click.
@@ -118,3 +138,6 @@ if (live) {
   keepFresh();
   if (!isProblem) keepScroll();
 }
+const form = document.querySelector(".field")?.closest("form");
+if (form) keepDraft(form);
+if (document.querySelector(".notice")) sessionStorage.removeItem(DRAFT);
