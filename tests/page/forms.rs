@@ -100,6 +100,12 @@ async fn a_lost_answer_is_not_called_unsaved(db: &Database) {
     let _fault = db.proxy().fail(Fault::LoseCommitAfter("UPDATE 1"));
     let page = server.submit(&form).is(503, "Perhaps not saved");
     assert!(types.get("crane").await.is_ok());
+
+    // A later failure settles nothing, whether the page is reloaded or its button is pressed.
+    let outage = db.outage();
+    server.submit(&form).is(503, "Perhaps not saved");
+    let page = server.submit(&page.form("/types/new")).is(503, "Perhaps not saved");
+    drop(outage);
     server.complete(&page.form("/types/new")).says("“crane” already has these values");
 }
 

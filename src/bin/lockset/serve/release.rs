@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use askama::Template;
+use axum::Extension;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use lockset::store::{LockState, Store, StoreError, StoredHold};
@@ -12,7 +13,7 @@ use super::backend::Backend;
 use super::extract::{Address, Parameters};
 use super::place::{Place, encode};
 use super::problem::Problem;
-use super::submissions::{Done, Notice};
+use super::submissions::{Done, Doubt, Notice};
 use super::view::{Answer, ConfirmPage, brief, render, render_form};
 use crate::terminal::printable;
 
@@ -84,12 +85,13 @@ pub async fn confirm(
 
 pub async fn submit(
     State(backend): State<Backend>,
+    Extension(doubt): Extension<Doubt>,
     Address(shown): Address<Shown>,
     Address(place): Address<Place>,
 ) -> Response {
     let problem = match backend.with(async |store| release(store, &shown).await).await {
         Ok(notice) => return Done { return_to: shown.origin(&place), notice }.into_response(),
-        Err(problem) => problem,
+        Err(problem) => doubt.carry_over(problem),
     };
     let page = ConfirmPage {
         tenant: backend.tenant(),

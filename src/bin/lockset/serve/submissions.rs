@@ -7,6 +7,7 @@
 use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use axum::Extension;
@@ -53,22 +54,42 @@ impl PendingNotice {
     }
 }
 
+/// Whether an earlier sending of this form may have made its change.
+#[derive(Clone)]
+pub struct Doubt(Arc<AtomicBool>);
+
+impl Doubt {
+    /// Once a form is in doubt, it stays so for as long as the database fails.
+    pub fn carry_over(&self, mut problem: Problem) -> Problem {
+        let was_in_doubt = self.0.fetch_or(problem.is_in_doubt, Ordering::Relaxed);
+        problem.is_in_doubt |= was_in_doubt && problem.is_outage();
+        problem
+    }
+}
+
 #[derive(Default)]
 pub struct Submissions {
     outcomes: Mutex<Recent<(Uri, Bytes), Outcome>>,
     notices: Mutex<Recent<u64, Notice>>,
 }
 
-/// It stays empty if the form is refused, so that sending it again tries again.
-type Outcome = Arc<OnceCell<Done>>;
+#[derive(Clone)]
+struct Outcome {
+    /// It stays empty if the form is refused, so that sending it again tries again.
+    done: Arc<OnceCell<Done>>,
+    doubt: Doubt,
+}
 
 impl Submissions {
     fn outcome_of(&self, uri: &Uri, body: &Bytes) -> Outcome {
-        if !body.split(|&byte| byte == b'&').any(|field| field.starts_with(b"once=")) {
-            return Outcome::default();
+        let has = |name: &[u8]| body.split(|&byte| byte == b'&').any(|it| it.starts_with(name));
+        let first =
+            Outcome { done: Arc::default(), doubt: Doubt(Arc::new(has(b"in_doubt=").into())) };
+        if !has(b"once=") {
+            return first;
         }
         let (key, mut outcomes) = ((uri.clone(), body.clone()), self.outcomes.lock());
-        let outcome = outcomes.remove(&key).unwrap_or_default();
+        let outcome = outcomes.remove(&key).unwrap_or(first);
         outcomes.insert(key, outcome.clone());
         outcome
     }
@@ -96,17 +117,18 @@ pub async fn handle(
         request.extensions_mut().insert(PendingNotice(submissions, number.ok()));
         return next.run(request).await;
     }
-    let (head, body) = request.into_parts();
+    let (mut head, body) = request.into_parts();
     let Ok(body) = to_bytes(body, MAX_FORM_BYTES).await else {
         return Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "the form is too long").into_response();
     };
-    let outcome = submissions.outcome_of(&head.uri, &body);
+    let Outcome { done, doubt } = submissions.outcome_of(&head.uri, &body);
+    head.extensions.insert(doubt);
     let act = async move {
         let mut response = next.run(Request::from_parts(head, body.into())).await;
         response.extensions_mut().remove::<Done>().ok_or(response)
     };
     // A task, so that a second click or a closed tab does not stop it half way.
-    match tokio::spawn(async move { outcome.get_or_try_init(|| act).await.cloned() }).await {
+    match tokio::spawn(async move { done.get_or_try_init(|| act).await.cloned() }).await {
         Ok(Ok(done)) => submissions.redirect(done),
         Ok(Err(refusal)) => refusal,
         Err(error) => {

@@ -7,7 +7,7 @@ use lockset::store::{Store, StoreError};
 
 use crate::serve::backend::Backend;
 use crate::serve::problem::{InUse, Problem};
-use crate::serve::submissions::{Done, Notice};
+use crate::serve::submissions::{Done, Doubt, Notice};
 
 const LOCKS_IN_THE_WAY: usize = 5;
 
@@ -31,10 +31,10 @@ impl From<TypeError> for Refusal {
     }
 }
 
-pub async fn submit(backend: Backend, mut change: impl Change) -> Response {
+pub async fn submit(backend: Backend, doubt: Doubt, mut change: impl Change) -> Response {
     match backend.with(async |store| make(store, &mut change).await).await {
         Ok(notice) => Done { return_to: super::LIST.into(), notice }.into_response(),
-        Err(problem) => change.form(backend.tenant(), Some(&problem)),
+        Err(problem) => change.form(backend.tenant(), Some(&doubt.carry_over(problem))),
     }
 }
 

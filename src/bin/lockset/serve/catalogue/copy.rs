@@ -1,6 +1,7 @@
 //! The form that copies another tenant's types.
 
 use askama::Template;
+use axum::Extension;
 use axum::extract::State;
 use axum::response::Response;
 use lockset::store::types::{CopyReport, LockTypes};
@@ -11,7 +12,7 @@ use super::hierarchy;
 use crate::serve::backend::Backend;
 use crate::serve::extract::Posted;
 use crate::serve::problem::Problem;
-use crate::serve::submissions::Notice;
+use crate::serve::submissions::{Doubt, Notice};
 use crate::serve::view::render_form;
 use crate::terminal::printable;
 
@@ -60,6 +61,10 @@ pub async fn blank(State(backend): State<Backend>) -> Response {
     Source::default().form(backend.tenant(), None)
 }
 
-pub async fn submit(State(backend): State<Backend>, Posted(source): Posted<Source>) -> Response {
-    change::submit(backend, source).await
+pub async fn submit(
+    State(backend): State<Backend>,
+    Extension(doubt): Extension<Doubt>,
+    Posted(source): Posted<Source>,
+) -> Response {
+    change::submit(backend, doubt, source).await
 }

@@ -1,5 +1,6 @@
 //! Deleting, recovering and purging a type.
 
+use axum::Extension;
 use axum::extract::State;
 use axum::response::Response;
 use axum::routing::{MethodRouter, get};
@@ -25,8 +26,11 @@ pub enum Action {
 impl Action {
     pub fn route(self) -> MethodRouter<Backend> {
         let request = move |Address(Target { id })| Request { action: self, id };
-        get(move |State(backend), target| confirm(backend, request(target)))
-            .post(move |State(backend), target| change::submit(backend, request(target)))
+        get(move |State(backend), target| confirm(backend, request(target))).post(
+            move |State(backend), Extension(doubt), target| {
+                change::submit(backend, doubt, request(target))
+            },
+        )
     }
 
     /// The verb, its past participle and what it leads to.

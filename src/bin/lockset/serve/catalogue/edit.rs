@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use askama::Template;
+use axum::Extension;
 use axum::extract::State;
 use axum::response::Response;
 use lockset::store::types::{LockType, LockTypes, TypeEdit, TypeError};
@@ -14,7 +15,7 @@ use super::change::{self, Change, Refusal};
 use crate::serve::backend::Backend;
 use crate::serve::extract::{Address, Posted};
 use crate::serve::problem::Problem;
-use crate::serve::submissions::Notice;
+use crate::serve::submissions::{Doubt, Notice};
 use crate::serve::view::{Answer, render_form};
 use crate::terminal::printable;
 use crate::types::{new_type, parse_wait_limit, wait_limit};
@@ -172,11 +173,17 @@ pub async fn show(
 
 pub async fn submit_new(
     State(backend): State<Backend>,
+    Extension(doubt): Extension<Doubt>,
     Posted(fields): Posted<Fields>,
 ) -> Response {
-    change::submit(backend, Fields { is_new: true, id: fields.id.trim().into(), ..fields }).await
+    change::submit(backend, doubt, Fields { is_new: true, id: fields.id.trim().into(), ..fields })
+        .await
 }
 
-pub async fn submit(State(backend): State<Backend>, Posted(fields): Posted<Fields>) -> Response {
-    change::submit(backend, fields).await
+pub async fn submit(
+    State(backend): State<Backend>,
+    Extension(doubt): Extension<Doubt>,
+    Posted(fields): Posted<Fields>,
+) -> Response {
+    change::submit(backend, doubt, fields).await
 }

@@ -1,6 +1,7 @@
 //! The form that edits the hierarchy.
 
 use askama::Template;
+use axum::Extension;
 use axum::extract::State;
 use axum::response::Response;
 use lockset::store::Store;
@@ -12,7 +13,7 @@ use super::hierarchy;
 use crate::serve::backend::Backend;
 use crate::serve::extract::Posted;
 use crate::serve::problem::Problem;
-use crate::serve::submissions::Notice;
+use crate::serve::submissions::{Doubt, Notice};
 use crate::serve::view::{Answer, render_form};
 use crate::terminal::printable;
 use crate::types::borrowed;
@@ -76,6 +77,10 @@ pub async fn show(State(backend): State<Backend>) -> Answer {
     backend.with(page).await
 }
 
-pub async fn submit(State(backend): State<Backend>, Posted(fields): Posted<Fields>) -> Response {
-    change::submit(backend, fields).await
+pub async fn submit(
+    State(backend): State<Backend>,
+    Extension(doubt): Extension<Doubt>,
+    Posted(fields): Posted<Fields>,
+) -> Response {
+    change::submit(backend, doubt, fields).await
 }
