@@ -29,6 +29,8 @@ pub struct StoredHold {
     pub time_left: Duration,
     /// Whether it was taken for a fixed time. If not, its process renews it.
     pub is_fixed: bool,
+    /// The [program](super::StoreOptions::program) that renews it, if that gave its name.
+    pub program: Option<String>,
     /// How many requests wait for the name.
     pub waiting: u64,
 }
@@ -65,6 +67,7 @@ fn hold(row: &Row) -> StoredHold {
         age: row.millis(3),
         time_left: row.millis(4),
         is_fixed: row.maybe_int(5).is_some(),
+        program: Some(row.text(7)).filter(|name| !name.is_empty()).map(String::from),
         waiting: row.int(6) as u64,
     }
 }

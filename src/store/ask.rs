@@ -16,6 +16,8 @@ pub(super) struct Ask {
     pub fixed: Option<Duration>,
     /// The node whose next start clears a fixed hold.
     pub node: Option<Arc<str>>,
+    /// The program that renews any other.
+    pub program: Option<Arc<str>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -149,7 +149,8 @@ impl<K: Key> Granter<K> for Link<K> {
         check_names(&mut names).map_err(|_| Reason::KeyTooLong)?;
         let owner = owner.filter(|owner| super::check_text("owner", owner).is_ok());
         let owner = owner.unwrap_or(&self.store.0.owner).clone();
-        let ask = Ask { names, tokens, owner, waits: true, fixed: None, node: None };
+        let program = self.store.0.program.clone();
+        let ask = Ask { names, tokens, owner, waits: true, fixed: None, node: None, program };
         let (heard, health) = (Arc::<Heard>::default(), self.health.clone());
         let told = heard.clone();
         let listener = Box::new(move |event| pass_on(event, &told, &health, &reply));

@@ -90,6 +90,7 @@ struct Inner {
     tenant: String,
     owner: Arc<str>,
     node: Option<Arc<str>>,
+    program: Option<Arc<str>>,
     /// After `client`, whose drop is what ends the driver.
     _closing: Closing,
 }
@@ -121,6 +122,7 @@ pub struct StoreOptions {
     tenant: String,
     owner: String,
     node: Option<String>,
+    program: Option<String>,
     lease: Duration,
     creates: bool,
 }
@@ -140,7 +142,14 @@ impl Store {
         let owner =
             format!("{}:{}", gethostname::gethostname().to_string_lossy(), std::process::id());
         let lease = Duration::from_secs(30);
-        StoreOptions { tenant: "default".into(), owner, node: None, lease, creates: true }
+        StoreOptions {
+            tenant: "default".into(),
+            owner,
+            node: None,
+            program: None,
+            lease,
+            creates: true,
+        }
     }
 
     /// The tenant whose locks this handle sees.
@@ -163,6 +172,12 @@ impl StoreOptions {
     /// Labels this handle's holds and its places in queues.
     pub fn owner(self, owner: impl Into<String>) -> Self {
         Self { owner: owner.into(), ..self }
+    }
+
+    /// Names the program on the holds that this handle renews, whatever their owners' labels. Whoever
+    /// is about to [release one by force](Store::force_release) can then tell what that will stop.
+    pub fn program(self, name: impl Into<String>) -> Self {
+        Self { program: Some(name.into()), ..self }
     }
 
     /// Says that this node is starting. Opening clears the tenant's holds that it took before with
@@ -194,10 +209,11 @@ impl StoreOptions {
     ///
     /// Dropping the future leaves the tables either created or not, and holds nothing.
     pub async fn open(self, path_or_url: &str) -> Result<Store, StoreError> {
-        let Self { tenant, owner, node, lease, creates } = self;
+        let Self { tenant, owner, node, program, lease, creates } = self;
         check_text("tenant", &tenant)?;
         check_text("owner", &owner)?;
         node.iter().try_for_each(|node| check_text("node", node))?;
+        program.iter().try_for_each(|program| check_text("program", program))?;
         if !(MIN_LEASE..=MAX_LEASE).contains(&lease) {
             return Err(StoreError::Invalid(format!(
                 "a lease must be from a second to a day, not {lease:?}"
@@ -242,6 +258,7 @@ impl StoreOptions {
             tenant,
             owner: owner.into(),
             node: node.map(Arc::from),
+            program: program.map(Arc::from),
             _closing,
         }));
         if let Some(node) = store.0.node.clone() {

@@ -176,6 +176,7 @@ impl StoreLock {
             waits: self.max_wait != Some(Duration::ZERO),
             fixed,
             node,
+            program: self.store.0.program.clone(),
         })
     }
 

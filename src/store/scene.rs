@@ -61,7 +61,8 @@ impl NewRows {
             self.requests.push(request);
             self.owners.push(ask.owner.to_string());
             self.expiries.push(ask.fixed.map_or(0, |time| now + millis(time)));
-            self.nodes.push(ask.node.as_deref().unwrap_or_default().to_owned());
+            let node = if ask.fixed.is_some() { &ask.node } else { &ask.program };
+            self.nodes.push(node.as_deref().unwrap_or_default().to_owned());
         }
     }
 }

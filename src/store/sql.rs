@@ -9,6 +9,7 @@ pub(super) const VERSION: i64 = 1;
 pub(super) const NONE: Sql = both("");
 
 /// `{text}` compares bytewise, and `{churn}` sets a table up for rows that come and go.
+/// A hold's `node` is its program if it has no `expires_at`.
 pub(super) const SCHEMA: &[Sql] = &[
     both("CREATE TABLE lockset_meta (version BIGINT NOT NULL, id BIGINT NOT NULL, counter BIGINT NOT NULL) {churn}"),
     both("CREATE TABLE lockset_sessions (id BIGINT PRIMARY KEY, expires_at BIGINT NOT NULL, revoked BIGINT NOT NULL) {churn}"),
@@ -218,7 +219,8 @@ macro_rules! live_holds {
         both(concat!(
             "SELECT h.name, h.token, h.owner, {now} - h.granted_at, COALESCE(h.expires_at, s.expires_at) - {now}, h.expires_at,
                 (SELECT COUNT(*) FROM lockset_waits w JOIN lockset_sessions ws ON ws.id = w.session
-                    WHERE w.tenant = h.tenant AND w.name = h.name AND ws.expires_at > {now})
+                    WHERE w.tenant = h.tenant AND w.name = h.name AND ws.expires_at > {now}),
+                CASE WHEN h.expires_at IS NULL THEN h.node END
             FROM lockset_holds h LEFT JOIN lockset_sessions s ON s.id = h.session
             WHERE h.tenant = $1 AND COALESCE(h.expires_at, s.expires_at) > {now} AND ",
             $condition

@@ -3,6 +3,7 @@
 use lockset::store::Store;
 use percent_encoding::{CONTROLS, utf8_percent_encode};
 
+use crate::processes::{Shell, until};
 use crate::server::*;
 use crate::support::*;
 
@@ -11,7 +12,8 @@ on_stores!(both:
     a_search_ignores_capitals_and_outer_spaces_and_finds_waiters,
     pages_are_counted_and_lead_back,
     a_release_returns_to_where_it_began_and_names_the_next_holder,
-    a_confirmation_says_what_is_killed_and_lists_every_name,
+    a_confirmation_lists_every_name,
+    a_confirmation_says_whether_a_command_is_killed,
     a_queue_is_shown_in_order,
     a_queue_without_a_holder_is_found_by_its_name,
     the_filter_lists_only_names_with_waiters_through_paging_and_a_release,
@@ -108,14 +110,37 @@ async fn a_release_returns_to_where_it_began_and_names_the_next_holder(db: &Data
     }
 }
 
-async fn a_confirmation_says_what_is_killed_and_lists_every_name(db: &Database) {
+async fn a_confirmation_lists_every_name(db: &Database) {
     let (store, server) = (db.open().await, Server::on(&db.address()));
     let _held = store.lock_all(["from/1", "to/2", "to/3"]).await.unwrap();
     hold(&store, "unrelated", "ann").await;
-    let confirm = |name| server.get(&server.get("/").link(&format!("/release?name={name}")));
-    confirm("unrelated").is(200, "is not told").lacks("killed").lacks("to/2");
-    let page = confirm("from").is(200, "command is killed").is(200, "to/2").is(200, "to/3");
+    confirmation(&server, "unrelated").is(200, "Release this hold?").lacks("to/2");
+    let page = confirmation(&server, "from").is(200, "to/2").is(200, "to/3");
     server.complete(&page.lacks("unrelated").form("/release?")).says("and 2 other names");
+}
+
+fn confirmation(server: &Server, start_of_name: &str) -> Reply {
+    server.get(&server.get("/").link(&format!("/release?name={start_of_name}")))
+}
+
+async fn a_confirmation_says_whether_a_command_is_killed(db: &Database) {
+    let (store, server) = (db.open().await, Server::on(&db.address()));
+    let _held = store.lock("guarded").await.unwrap();
+    confirmation(&server, "guarded").is(200, "is told").lacks("killed");
+
+    let shell = Shell::on(&db.address());
+    shell.run("lock fixed --tenant default --lease 1h");
+    confirmation(&server, "fixed").is(200, "is not told").lacks("killed");
+
+    shell.write("in", "{\"id\":7}\n");
+    for (words, name) in [("exec exec", "exec"), ("run in -k id", "run")] {
+        let script = format!("touch {name}; exec sleep 60");
+        let command = shell.start_script(&format!("{words} --tenant default"), &script);
+        shell.await_file(name);
+        let page = confirmation(&server, name).is(200, "The command is killed").lacks("is told");
+        server.complete(&page.form("/release?")).says("Released");
+        assert!(command.end().err.contains("lost"));
+    }
 }
 
 async fn a_queue_is_shown_in_order(db: &Database) {

@@ -12,6 +12,7 @@ use crate::support::*;
 on_stores!(both:
     a_name_has_one_holder_until_it_is_unlocked_or_dropped,
     check_and_list_show_holders_and_queues,
+    a_program_is_shown_on_renewed_holds_and_is_no_node,
     tokens_rise_across_restarts,
     waiters_are_granted_in_order_of_arrival,
     nothing_passes_a_waiter_for_several_names,
@@ -74,6 +75,20 @@ async fn check_and_list_show_holders_and_queues(db: &Database) {
     ] {
         assert_eq!(store.list_queued(text, after, 9).await.unwrap(), found, "{text}");
     }
+}
+
+async fn a_program_is_shown_on_renewed_holds_and_is_no_node(db: &Database) {
+    let options = Store::options().program("billing").node("node-1");
+    let store = options.open(&db.address()).await.unwrap();
+    let _renewed = store.lock("a").await.unwrap();
+    store.lock("b").for_fixed_time(HOUR).await.unwrap();
+    store.lock("c").clear_on_restart().for_fixed_time(HOUR).await.unwrap();
+
+    let other = Store::options().node("billing").open(&db.address()).await.unwrap();
+    let _unnamed = other.lock("d").await.unwrap();
+    let holds = other.list("", "", 9).await.unwrap();
+    let programs: Vec<_> = holds.iter().map(|hold| hold.program.as_deref()).collect();
+    assert_eq!(programs, [Some("billing"), None, None, None]);
 }
 
 async fn tokens_rise_across_restarts(db: &Database) {

@@ -15,6 +15,7 @@ use super::place::{Place, encode};
 use super::problem::Problem;
 use super::submissions::{Done, Doubt, Notice};
 use super::view::{Answer, ConfirmPage, brief, render, render_form};
+use crate::store::options::PROGRAM;
 use crate::terminal::printable;
 
 /// How long the notice waits for the head of the queue to take the lock.

@@ -8,6 +8,9 @@ use lockset::store::{Store, StoreError, StoreLock, StoreOptions};
 use super::secrets::say;
 use crate::duration::parse_duration;
 
+/// Marks the holds of `exec` and `run`, which kill their commands when a hold is lost.
+pub const PROGRAM: &str = "lockset";
+
 // No `Debug`: the address may hold a password.
 #[derive(Clone, clap::Args)]
 pub struct StoreArguments {
@@ -52,7 +55,7 @@ impl StoreArguments {
             options = options.owner(owner);
         }
         let address = self.store.as_deref().context("no --store was given")?;
-        let store = options.open(address).await?;
+        let store = options.program(PROGRAM).open(address).await?;
         if store.is_new() {
             // A URL may hold a password.
             let place = if address.contains("://") { "the database" } else { address };
