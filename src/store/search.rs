@@ -1,7 +1,7 @@
 //! A search of the names that are held or waited for, a page at a time.
 
 use super::admin::{LockState, check_search};
-use super::statement::{Sql, last, step};
+use super::statement::{Row, Sql, last, step};
 use super::{Store, StoreError};
 
 /// One page of what [`Store::search`] has found.
@@ -10,14 +10,19 @@ use super::{Store, StoreError};
 pub struct LockPage {
     /// The names in order, each with its holder and its queue.
     pub locks: Vec<(String, LockState)>,
-    /// How many names are on all the pages.
-    pub total: u64,
-    /// How many are on earlier pages.
-    pub before: u64,
+    /// How many names are on all the pages, or `None` if that is over [`MAX_COUNT`](Self::MAX_COUNT).
+    pub total: Option<usize>,
+    /// How many are on earlier pages, or `None` if that is over [`MAX_COUNT`](Self::MAX_COUNT).
+    pub before: Option<usize>,
     /// The `after` of the previous page, if there is one.
     pub previous: Option<String>,
     /// The `after` of the next page, if there is one.
     pub next: Option<String>,
+}
+
+impl LockPage {
+    /// Where counting stops, so that a page costs the same however many locks there are.
+    pub const MAX_COUNT: usize = 1000;
 }
 
 /// `$3` is the text as a glob and `$4` as a regular expression. Each database needs to see both
@@ -41,37 +46,35 @@ macro_rules! matching_holds {
     };
 }
 
-/// Selects from the names that are found. `$5` is 1 for only those with a queue.
-/// No name is in both halves of the union, which saves sorting every hold.
-macro_rules! from_found {
-    ($columns:literal, $rest:literal) => {
-        Sql {
-            sqlite: from_found!(sqlite, $columns, $rest),
-            postgres: from_found!(postgres, $columns, $rest),
-        }
+/// The `$6` names nearest to `$2` on one side of it. `$5` is 1 for only those with a queue.
+/// Each half has its own limit, so that it walks its index and stops.
+macro_rules! nearest {
+    ($side:literal, $order:literal) => {
+        Sql { sqlite: nearest!(sqlite, $side, $order), postgres: nearest!(postgres, $side, $order) }
     };
-    ($dialect:ident, $columns:literal, $rest:literal) => {
+    ($dialect:ident, $side:literal, $order:literal) => {
         concat!(
-            "SELECT ", $columns, " FROM (", matching_holds!($dialect), " AND CAST($5 AS BIGINT) = 0
-            UNION ALL SELECT DISTINCT w.name FROM lockset_waits w JOIN lockset_sessions s ON s.id = w.session
+            "SELECT name FROM (", matching_holds!($dialect), " AND CAST($5 AS BIGINT) = 0
+                AND h.name ", $side, " $2 ORDER BY h.name ", $order, " LIMIT $6) AS held
+            UNION SELECT name FROM (
+                SELECT DISTINCT w.name FROM lockset_waits w JOIN lockset_sessions s ON s.id = w.session
                 WHERE w.tenant = $1 AND s.expires_at > {now}
-                AND CASE WHEN EXISTS (", matching_holds!($dialect), " AND h.name = w.name)
-                    THEN CAST($5 AS BIGINT) = 1 ELSE ", matches_text!($dialect, "w"), " END
-            ) AS found ", $rest
+                AND (", matches_text!($dialect, "w"), " OR EXISTS (", matching_holds!($dialect), " AND h.name = w.name))
+                AND w.name ", $side, " $2 ORDER BY w.name ", $order, " LIMIT $6) AS awaited
+            ORDER BY name ", $order, " LIMIT $6"
         )
     };
 }
 
-const COUNT: Sql = from_found!("COUNT(*), COUNT(*) FILTER (WHERE name <= $2)", "");
-const PREVIOUS: Sql = from_found!("name", "WHERE name <= $2 ORDER BY name DESC LIMIT 1 OFFSET $6");
-const PAGE: Sql = from_found!("name", "WHERE name > $2 ORDER BY name LIMIT $6");
+const EARLIER: Sql = nearest!("<=", "DESC");
+const LATER: Sql = nearest!(">", "ASC");
 
 impl Store {
     /// Up to `limit` of the names that are held or waited for, from the first above `after`.
     ///
     /// A name is found if `text` is part of it, of its holder's label or of a waiter's, in capitals
-    /// or not. With `only_queued` it must also have a waiter. To count them, this reads all of the
-    /// tenant's locks, which [`list`](Self::list) does not.
+    /// or not. With `only_queued` it must also have a waiter. A text that few names match is
+    /// compared with all of the tenant's locks.
     ///
     /// # Errors
     ///
@@ -89,24 +92,26 @@ impl Store {
     ) -> Result<LockPage, StoreError> {
         check_search(text, after)?;
         let (glob, regex, after) = (glob(text), regex(text), after.to_owned());
-        let (only_queued, limit) = (i64::from(only_queued), i64::from(limit));
+        let most = i64::from(limit).max(LockPage::MAX_COUNT as i64) + 1;
         let read = self.read(move |tenant| {
-            vec![
-                step!(COUNT, tenant, &*after, &*glob, &*regex, only_queued),
-                step!(PREVIOUS, tenant, &*after, &*glob, &*regex, only_queued, limit),
-                step!(PAGE, tenant, &*after, &*glob, &*regex, only_queued, limit + 1),
-            ]
+            let side =
+                |sql| step!(sql, tenant, &*after, &*glob, &*regex, i64::from(only_queued), most);
+            vec![side(EARLIER), side(LATER)]
         });
-        let [counts, previous, page] = last(read.await?);
-        let [total, before] = [0, 1].map(|at| counts.first().map_or(0, |row| row.int(at) as u64));
-        let previous = previous.first().map_or("", |row| row.text(0));
+        let [earlier, later] = last(read.await?);
+        let (limit, name) = (limit as usize, |row: &Row| row.text(0).to_owned());
+        let counted = |count| (count <= LockPage::MAX_COUNT).then_some(count);
 
-        let names = page.iter().take(limit as usize).map(|row| row.text(0).to_owned());
-        let names: Vec<_> = names.collect();
-        let next = names.last().filter(|_| page.len() > names.len()).cloned();
+        let names: Vec<_> = later.iter().take(limit).map(name).collect();
+        let next = names.last().filter(|_| later.len() > limit).cloned();
         let states = self.check_all(names.clone()).await?;
-        let locks = names.into_iter().zip(states).collect();
-        Ok(LockPage { locks, total, before, previous: (before > 0).then(|| previous.into()), next })
+        Ok(LockPage {
+            locks: names.into_iter().zip(states).collect(),
+            total: counted(earlier.len() + later.len()),
+            before: counted(earlier.len()),
+            previous: earlier.first().map(|_| earlier.get(limit).map(name).unwrap_or_default()),
+            next,
+        })
     }
 }
 

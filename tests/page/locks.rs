@@ -11,6 +11,7 @@ on_stores!(both:
     pages_and_searches_cover_every_lock_once,
     a_search_ignores_capitals_and_outer_spaces_and_finds_waiters,
     pages_are_counted_and_lead_back,
+    the_count_stops_at_a_thousand_and_the_pages_go_on,
     a_release_returns_to_where_it_began_and_names_the_next_holder,
     a_confirmation_lists_every_name,
     a_confirmation_says_whether_a_command_is_killed,
@@ -88,6 +89,21 @@ async fn pages_are_counted_and_lead_back(db: &Database) {
     }
     page.lacks("Previous");
     server.get("/?after=z").is(200, "no more locks").is(200, "after=job%2F109");
+}
+
+async fn the_count_stops_at_a_thousand_and_the_pages_go_on(db: &Database) {
+    let (store, server) = (db.open().await, Server::on(&db.address()));
+    let names: Vec<_> = (0..1200).map(|n| format!("job/{n:04}")).collect();
+    store.lock_all(&names).owner("ann").for_fixed_time(HOUR).await.unwrap();
+    server.get("/").is(200, ">1 to 50 of over 1000<");
+    server.get("/?q=job%2F0").is(200, ">1 to 50 of 1000<");
+    let page = server.get("/?after=job%2F0949").is(200, ">951 to 1000 of over 1000<");
+    assert_eq!(page.names(), &names[950..1000]);
+
+    let page = server.get("/?after=job%2F1099").is(200, ">50 of over 1000<");
+    assert_eq!(server.get(&page.link_with("rel=\"prev\"")).names(), &names[1050..1100]);
+    assert_eq!(server.get(&page.link_with("rel=\"next\"")).lacks("Next").names(), &names[1150..]);
+    server.get("/?after=z").is(200, "no more locks");
 }
 
 async fn a_release_returns_to_where_it_began_and_names_the_next_holder(db: &Database) {

@@ -50,6 +50,21 @@ struct ListPage<'a> {
     table: Table<'a>,
 }
 
+impl ListPage<'_> {
+    /// Such as "51 to 100 of 160".
+    fn count(&self) -> String {
+        let shown = self.found.locks.len();
+        let range = match self.found.before {
+            Some(before) => format!("{} to {}", before + 1, before + shown),
+            None => shown.to_string(),
+        };
+        match self.found.total {
+            Some(total) => format!("{range} of {total}"),
+            None => format!("{range} of over {}", LockPage::MAX_COUNT),
+        }
+    }
+}
+
 #[derive(Template)]
 #[template(path = "lock.html")]
 struct OwnPage<'a> {
@@ -70,10 +85,10 @@ pub async fn list(
         if !place.queued && !text.is_empty() {
             let state = store.check(text).await?;
             if state.in_transaction && state.hold.is_none() && state.queue.is_empty() {
-                found.total += 1;
+                found.total = found.total.map(|total| total + 1);
                 match place.after.is_empty() {
                     true => found.locks.insert(0, (text.into(), state)),
-                    false => found.before += 1,
+                    false => found.before = found.before.map(|before| before + 1),
                 }
             }
         }
