@@ -19,7 +19,8 @@ on_stores!(both:
     a_queue_without_a_holder_is_found_by_its_name,
     the_filter_lists_only_names_with_waiters_through_paging_and_a_release,
     a_release_takes_the_hold_shown_and_never_its_successor,
-    any_name_stays_text_and_can_be_released;
+    any_name_stays_text_and_can_be_released,
+    a_store_that_is_removed_is_not_made_anew;
     sqlite: it_starts_without_its_database_and_finds_it_later;
     postgres: a_lock_of_an_open_transaction_is_found_by_its_whole_name, an_outage_is_reported_without_the_password_until_it_ends
 );
@@ -240,6 +241,26 @@ async fn any_name_stays_text_and_can_be_released(db: &Database) {
         assert_eq!(token(&store, name).await, None);
     }
     assert!(!server.get("/?q=%22%3E%3Ci%3E&notice=%3Ci%3E").body.contains("<i>"));
+}
+
+async fn a_store_that_is_removed_is_not_made_anew(db: &Database) {
+    let server = Server::on(&db.address());
+    server.get("/").is(200, "No locks are held");
+    if db.address().contains("://") {
+        let tables = ["meta", "sessions", "holds", "waits", "catalogues", "types"];
+        db.execute(&format!("DROP TABLE lockset_{}", tables.join(", lockset_"))).await;
+    } else {
+        for suffix in ["", "-wal", "-shm"] {
+            std::fs::remove_file(db.address() + suffix).unwrap();
+        }
+    }
+    until("the outage", || server.get("/").status == 503);
+    server.get("/").is(503, "it has been removed");
+
+    let store = Store::open(&db.address()).await.unwrap();
+    assert!(store.is_new());
+    hold(&store, "job", "ann").await;
+    assert_eq!(server.get("/").names(), ["job"]);
 }
 
 async fn it_starts_without_its_database_and_finds_it_later(db: &Database) {

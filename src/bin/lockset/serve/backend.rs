@@ -15,12 +15,19 @@ const OPEN_LIMIT: Duration = Duration::from_secs(5);
 #[derive(Clone)]
 pub struct Backend {
     arguments: Arc<StoreArguments>,
-    store: Arc<Mutex<Option<Store>>>,
+    opened: Arc<Mutex<Opened>>,
+}
+
+enum Opened {
+    Never,
+    Now(Store),
+    /// A store that has gone since is not created again: an empty list would say that all is free.
+    Earlier,
 }
 
 impl Backend {
     pub fn new(arguments: StoreArguments) -> Self {
-        Self { arguments: Arc::new(arguments), store: Arc::default() }
+        Self { arguments: Arc::new(arguments), opened: Arc::new(Mutex::new(Opened::Never)) }
     }
 
     pub fn tenant(&self) -> &str {
@@ -29,14 +36,19 @@ impl Backend {
 
     pub async fn open(&self) -> Result<Store, StoreError> {
         let open = async {
-            let mut kept = self.store.lock().await;
-            if let Some(store) = &*kept {
-                return Ok(store.clone());
-            }
-            let store = self.arguments.open().await.map_err(|error| {
-                error.downcast().unwrap_or_else(|other| StoreError::Address(other.to_string()))
+            let mut opened = self.opened.lock().await;
+            let store = match &*opened {
+                Opened::Now(store) => return Ok(store.clone()),
+                Opened::Never => self.arguments.open().await,
+                Opened::Earlier => self.arguments.open_existing().await,
+            };
+            let store = store.map_err(|error| match error.downcast() {
+                Ok(StoreError::NotFound) => StoreError::Unavailable("it has been removed".into()),
+                Ok(error) => error,
+                Err(other) => StoreError::Address(other.to_string()),
             })?;
-            Ok(kept.insert(store).clone())
+            *opened = Opened::Now(store.clone());
+            Ok(store)
         };
         let late = StoreError::Unavailable("it did not answer in time".into());
         timeout(OPEN_LIMIT, open).await.unwrap_or(Err(late))
@@ -50,7 +62,7 @@ impl Backend {
         let outcome = work(&store).await;
         if outcome.as_ref().is_err_and(Problem::is_outage) {
             // A handle refuses a database that has been replaced, so the next request opens afresh.
-            let kept = self.store.lock().await.take();
+            let kept = std::mem::replace(&mut *self.opened.lock().await, Opened::Earlier);
             // Closing blocks.
             tokio::task::spawn_blocking(move || drop((kept, store)));
         }
