@@ -1,9 +1,14 @@
 //! One partition, from when the group gives it to this member until it takes it back.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 
+use rdkafka::Offset;
+
+use super::ConsumerError;
 use super::inbox::lock;
+use super::jumps::Jump;
 use crate::metrics::Frontier;
 use crate::stream::progress::Partition;
 
@@ -15,10 +20,19 @@ pub(super) struct Assignment {
     pub partition: i32,
     pub progress: Partition,
     committed: AtomicI64,
-    /// The offset that its reading begins at, if that has been looked up.
-    pub start: OnceLock<i64>,
-    runs: Mutex<Vec<Run>>,
-    delivered: Delivered,
+    course: Mutex<Course>,
+    next: Next,
+}
+
+/// Where its offsets have done anything but rise by one with each record.
+#[derive(Default)]
+struct Course {
+    runs: Vec<Run>,
+    /// The position of the last record, and the offset past the markers that follow it.
+    passed: Option<(Option<u64>, i64)>,
+    /// Offsets that the broker did not have, and that the deliveries have yet to reach.
+    resets: BTreeSet<i64>,
+    must_rewind: bool,
 }
 
 /// The start of a stretch of rising offsets. Another begins whenever the partition goes back, as
@@ -35,25 +49,31 @@ impl Run {
     }
 }
 
-/// The last record that librdkafka delivered. Alone in a cache line, since the polling thread
-/// writes it for each record while the Lock's thread reads the rest.
+/// What follows the last record that librdkafka delivered. Only the polling thread writes it. It is
+/// alone in a cache line, since that happens for each record while the Lock's thread reads the rest.
 #[repr(align(128))]
-struct Delivered {
+struct Next {
+    /// 0 before the first record.
     position: AtomicU64,
     offset: AtomicI64,
 }
 
 impl Assignment {
-    pub fn new(topic: &str, partition: i32) -> Arc<Self> {
+    /// It starts at the group's commit, or else at the beginning of its log.
+    pub fn new(topic: &str, partition: i32, committed: Option<i64>) -> Arc<Self> {
+        let committed = committed.unwrap_or(NONE);
         Arc::new(Self {
             topic: topic.to_owned(),
             partition,
             progress: Partition::with_unique_positions(),
-            committed: AtomicI64::new(NONE),
-            start: OnceLock::new(),
-            runs: Mutex::default(),
-            delivered: Delivered { position: AtomicU64::new(0), offset: AtomicI64::new(NONE) },
+            committed: committed.into(),
+            course: Mutex::default(),
+            next: Next { position: 0.into(), offset: committed.into() },
         })
+    }
+
+    pub fn name(&self) -> (&str, i32) {
+        (&self.topic, self.partition)
     }
 
     pub fn is(&self, topic: &str, partition: i32) -> bool {
@@ -64,37 +84,113 @@ impl Assignment {
         self.progress.is_revoked()
     }
 
-    /// Notes a delivery, and returns the record's position.
-    pub fn deliver(&self, offset: i64) -> u64 {
-        let last = self.delivered.offset.load(Ordering::Relaxed);
-        let mut position = self.delivered.position.load(Ordering::Relaxed);
-        if last != NONE && offset > last {
-            position += offset.abs_diff(last);
-        } else {
-            position += 1;
-            lock(&self.runs).push(Run { position, offset });
-            if last != NONE {
-                let Self { topic, partition, .. } = self;
-                tracing::warn!(topic, partition, offset, "the partition's offsets went back");
-            }
+    /// Notes a delivery. It returns the record's position, and any loss that has come before it.
+    #[inline]
+    pub fn deliver(&self, offset: i64) -> (u64, Option<ConsumerError>) {
+        let expected = self.next.offset.load(Ordering::Relaxed);
+        let mut delivery = (self.next.position.load(Ordering::Relaxed), None);
+        if offset != expected || delivery.0 == 0 {
+            delivery = self.deliver_after_a_jump(offset);
         }
-        self.delivered.offset.store(offset, Ordering::Relaxed);
-        self.delivered.position.store(position, Ordering::Relaxed);
-        position
+        self.next.offset.store(offset.saturating_add(1), Ordering::Relaxed);
+        self.next.position.store(delivery.0 + 1, Ordering::Relaxed);
+        delivery
     }
 
-    /// The offset to commit, unless it has been committed: one past the finished prefix, or where
-    /// the partition has since gone back to, if that is lower.
-    pub fn uncommitted(&self) -> Option<i64> {
-        let finished = self.progress.finished();
-        let runs = lock(&self.runs);
-        if finished.is_none() && runs.len() < 2 {
+    fn deliver_after_a_jump(&self, offset: i64) -> (u64, Option<ConsumerError>) {
+        let mut course = lock(&self.course);
+        let (expected, loss) = (self.expected(&course), self.loss_before(&mut course, offset));
+        let has_gone_back = Some(offset) < expected;
+        if has_gone_back {
+            let Self { topic, partition, .. } = self;
+            tracing::warn!(topic, partition, offset, "the partition's offsets went back");
+            course.resets.clear();
+        }
+        course.passed = None;
+        let position = match course.runs.last() {
+            Some(run) if !has_gone_back => {
+                return (run.position + offset.abs_diff(run.offset), loss);
+            }
+            Some(_) => self.next.position.load(Ordering::Relaxed),
+            None => offset.unsigned_abs(),
+        };
+        course.runs.push(Run { position, offset });
+        (position, loss)
+    }
+
+    /// Notes that no record comes before `offset`, and returns the loss that this shows, if any.
+    pub fn pass_to(&self, offset: i64) -> Option<ConsumerError> {
+        let mut course = lock(&self.course);
+        if Some(offset) <= self.expected(&course) {
             return None;
         }
-        let (begun, later) =
-            runs.split_at(runs.partition_point(|run| Some(run.position) <= finished));
-        let after_prefix = begun.last().zip(finished).map(|(run, last)| run.offset_at(last + 1));
-        let next = later.iter().map(|run| run.offset).chain(after_prefix).min();
+        let loss = self.loss_before(&mut course, offset);
+        course.passed = Some((self.last_position(), offset));
+        loss
+    }
+
+    /// A gap is a loss only from an offset that the broker has said it no longer has.
+    fn loss_before(&self, course: &mut Course, offset: i64) -> Option<ConsumerError> {
+        course.resets.first()?;
+        let (expected, later) = (self.expected(course), course.resets.split_off(&offset));
+        let reached = std::mem::replace(&mut course.resets, later);
+        let first = reached.into_iter().find(|reset| Some(*reset) >= expected)?;
+        let (topic, partition) = (self.topic.clone(), self.partition);
+        Some(ConsumerError::Deleted { topic, partition, offsets: first..offset })
+    }
+
+    /// Says whether it now has to be [rewound](Self::take_rewind).
+    pub fn note_jump(&self, jump: Jump) -> bool {
+        let mut course = lock(&self.course);
+        match jump {
+            Jump::ResetAt(offset) => _ = course.resets.insert(offset),
+            Jump::SeekTo(offset) => course.must_rewind = Some(offset) > self.expected(&course),
+        }
+        course.must_rewind
+    }
+
+    /// Where to seek to, if librdkafka has dropped records that it had fetched and not delivered.
+    pub fn take_rewind(&self) -> Option<Offset> {
+        let must_rewind = std::mem::take(&mut lock(&self.course).must_rewind);
+        must_rewind.then(|| self.next_offset().map_or(Offset::Beginning, Offset::Offset))
+    }
+
+    /// Whether the broker has said that it does not have the offset that comes next.
+    pub fn is_at_a_reset(&self) -> bool {
+        let course = lock(&self.course);
+        self.expected(&course).is_some_and(|next| course.resets.contains(&next))
+    }
+
+    /// The lowest offset that the next record can have, unless the partition goes back.
+    pub fn next_offset(&self) -> Option<i64> {
+        self.expected(&lock(&self.course))
+    }
+
+    fn expected(&self, course: &Course) -> Option<i64> {
+        let after_last = Some(self.next.offset.load(Ordering::Relaxed)).filter(|it| *it != NONE);
+        after_last.max(course.passed.map(|(_, offset)| offset))
+    }
+
+    fn last_position(&self) -> Option<u64> {
+        self.next.position.load(Ordering::Relaxed).checked_sub(1)
+    }
+
+    /// The offset to commit, unless it has been committed: one past the finished prefix and the
+    /// markers that end the log, or where the partition has since gone back to, if that is lower.
+    pub fn uncommitted(&self) -> Option<i64> {
+        let finished = self.progress.finished();
+        let Course { runs, passed, .. } = &*lock(&self.course);
+        let next = match passed {
+            Some((last, offset)) if *last == finished => Some(*offset),
+            _ if finished.is_none() && runs.len() < 2 => None,
+            _ => {
+                let (begun, later) =
+                    runs.split_at(runs.partition_point(|run| Some(run.position) <= finished));
+                let after_prefix =
+                    begun.last().zip(finished).map(|(run, last)| run.offset_at(last + 1));
+                later.iter().map(|run| run.offset).chain(after_prefix).min()
+            }
+        };
         next.filter(|_| next != self.committed())
     }
 
@@ -108,8 +204,9 @@ impl Assignment {
 
     /// About how many records are on their way from librdkafka to the Lock.
     pub fn delivered_and_unread(&self) -> u64 {
-        let delivered = self.delivered.position.load(Ordering::Relaxed);
-        delivered.saturating_sub(self.progress.highest().unwrap_or(0))
+        let first = lock(&self.course).runs.first().map(|run| run.position);
+        let unread = self.progress.highest().map(|read| read + 1).or(first);
+        unread.map_or(0, |unread| self.next.position.load(Ordering::Relaxed).saturating_sub(unread))
     }
 
     pub fn stuck_at(&self) -> Option<i64> {
@@ -129,7 +226,7 @@ impl Assignment {
     }
 
     fn offset_at(&self, position: u64) -> Option<i64> {
-        let runs = lock(&self.runs);
+        let runs = &lock(&self.course).runs;
         runs.iter().rfind(|run| run.position <= position).map(|run| run.offset_at(position))
     }
 }
@@ -141,7 +238,7 @@ mod tests {
     /// Begins a record at each offset, and returns a way to finish the nth.
     fn read(assignment: &Assignment, offsets: &[i64]) -> impl FnMut(usize) {
         let begin = |offset: &i64| {
-            assignment.progress.begin(assignment.deliver(*offset), Default::default())
+            assignment.progress.begin(assignment.deliver(*offset).0, Default::default())
         };
         let mut positions: Vec<_> = offsets.iter().map(begin).collect();
         move |nth| positions[nth].take().unwrap().finish()
@@ -149,7 +246,7 @@ mod tests {
 
     #[test]
     fn commits_pass_gaps_in_offsets_but_no_unfinished_record() {
-        let assignment = Assignment::new("compacted", 0);
+        let assignment = Assignment::new("compacted", 0, None);
         let mut finish = read(&assignment, &[10, 14, 20]);
         finish(2);
         assert_eq!(assignment.uncommitted(), None);
@@ -163,7 +260,7 @@ mod tests {
 
     #[test]
     fn commits_pass_no_unfinished_record_on_either_side_of_a_truncation() {
-        let assignment = Assignment::new("truncated", 0);
+        let assignment = Assignment::new("truncated", 0, None);
         let mut finish = read(&assignment, &[10, 11, 12, 13, 12, 13]);
         assignment.set_committed(99);
         for (nth, next) in [(5, 10), (0, 11), (1, 12), (2, 12), (3, 12), (4, 14)] {

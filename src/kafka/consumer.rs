@@ -7,8 +7,9 @@ use std::time::Duration;
 use rdkafka::ClientConfig;
 use rdkafka::consumer::Consumer as _;
 
-use super::group::{Callbacks, Client, Member};
-use super::poller::Threads;
+use super::callbacks::Callbacks;
+use super::group::{Client, Member};
+use super::threads::Threads;
 use super::{ConsumerError, Message, Messages, Status, settings};
 use crate::stream::buffer::DEFAULT_MAX_BYTES;
 use crate::stream::{AllKeys, Cancelling, Keys, Records};
@@ -59,16 +60,15 @@ impl Builder {
     ///
     /// [`ConsumerError::Setting`] or [`ConsumerError::Start`].
     pub fn subscribe(self, topics: &[&str]) -> Result<Consumer, ConsumerError> {
-        let config = settings::complete(&self.config, self.revoke_grace)?;
-        if topics.is_empty() || topics.iter().any(|name| name.is_empty() || name.contains('\0')) {
-            return Err(ConsumerError::Start("it needs topics, each with a valid name".into()));
-        }
-        let member = Arc::new(Member::new(self.revoke_grace));
+        let Self { config, commit_interval, revoke_grace } = self;
+        let (config, settings) =
+            settings::complete(&config, topics, commit_interval, revoke_grace)?;
+        let member = Arc::new(Member::new(settings));
         let client = config
             .create_with_context(Callbacks(member.clone()))
             .and_then(|client: Client| client.subscribe(topics).map(|()| client))
             .map_err(|error| settings::without_secrets(error, &config))?;
-        let threads = Threads::start(client, member, self.commit_interval)
+        let threads = Threads::start(client, member)
             .map_err(|error| ConsumerError::Start(error.to_string()))?;
         Ok(Consumer { threads })
     }

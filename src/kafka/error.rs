@@ -1,8 +1,12 @@
 //! What can go wrong with a consumer.
 
 use std::fmt;
+use std::ops::Range;
 
+use rdkafka::consumer::Consumer as _;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+
+use super::group::Client;
 
 /// An error of a [`Consumer`](super::Consumer). It never has a password in it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,6 +27,16 @@ pub enum ConsumerError {
     Fatal(Code),
     /// The last commit failed, so the next owner will repeat some finished records.
     Commit(Code),
+    /// Retention, or an administrator, deleted records before they were read. The consumer goes on
+    /// with the first that is left.
+    Deleted {
+        /// Their topic.
+        topic: String,
+        /// Their partition.
+        partition: i32,
+        /// Their offsets. In a compacted or transactional topic, some may have had no record.
+        offsets: Range<i64>,
+    },
 }
 
 pub(super) fn code_of(error: &KafkaError) -> Code {
@@ -30,30 +44,51 @@ pub(super) fn code_of(error: &KafkaError) -> Code {
 }
 
 impl ConsumerError {
-    /// `None` for what librdkafka gets over by itself, such as a lost connection.
-    pub(super) fn from_poll(error: &KafkaError) -> Option<Self> {
+    /// `None` for what passes by itself as a rule, such as a lost connection.
+    pub(super) fn from_client(client: &Client, error: &KafkaError) -> Option<Self> {
         let code = code_of(error);
+        if let Some((cause, _)) = client.client().fatal_error() {
+            return Some(Self::Fatal(cause));
+        }
         match code {
-            _ if matches!(error, KafkaError::MessageConsumptionFatal(_)) => Some(Self::Fatal(code)),
             // librdkafka may go on after records that it cannot read, and a commit would pass them.
             Code::Fatal
             | Code::AutoOffsetReset
             | Code::BadCompression
             | Code::BadMessage
             | Code::NotImplemented => Some(Self::Fatal(code)),
-            Code::Authentication
-            | Code::SaslAuthenticationFailed
-            | Code::SSL
-            | Code::TopicAuthorizationFailed
-            | Code::GroupAuthorizationFailed
-            | Code::ClusterAuthorizationFailed
-            | Code::InconsistentGroupProtocol
-            | Code::InvalidSessionTimeout
-            | Code::InvalidGroupId
-            | Code::InvalidTopic
-            | Code::UnknownTopic
-            | Code::UnknownTopicOrPartition => Some(Self::Unavailable(code)),
-            _ => None,
+            // The network.
+            Code::AllBrokersDown
+            | Code::BrokerDestroy
+            | Code::BrokerNotAvailable
+            | Code::BrokerTransportFailure
+            | Code::DestroyBroker
+            | Code::NetworkException
+            | Code::OperationTimedOut
+            | Code::RequestTimedOut
+            | Code::Resolve
+            | Code::TimedOutQueue
+            // A leader or a coordinator that is moving.
+            | Code::CoordinatorLoadInProgress
+            | Code::CoordinatorNotAvailable
+            | Code::FencedLeaderEpoch
+            | Code::LeaderNotAvailable
+            | Code::NotCoordinator
+            | Code::NotLeaderForPartition
+            | Code::OffsetNotAvailable
+            | Code::UnknownLeaderEpoch
+            | Code::WaitingForCoordinator
+            // A group that is changing.
+            | Code::AssignmentLost
+            | Code::FencedMemberEpoch
+            | Code::IllegalGeneration
+            | Code::NoOffset
+            | Code::PollExceeded
+            | Code::RebalanceInProgress
+            | Code::StaleMemberEpoch
+            | Code::UnknownMemberId
+            | Code::UnstableOffsetCommit => None,
+            _ => Some(Self::Unavailable(code)),
         }
     }
 }
@@ -68,6 +103,11 @@ impl fmt::Display for ConsumerError {
             Self::Unavailable(code) => write!(f, "Kafka cannot be read for now: {code}"),
             Self::Fatal(code) => write!(f, "the Kafka consumer has stopped: {code}"),
             Self::Commit(code) => write!(f, "the last commit failed: {code}"),
+            Self::Deleted { topic, partition, offsets: Range { start, end } } => write!(
+                f,
+                "offsets {start} to {} of {topic}/{partition} were deleted before they were read",
+                end.saturating_sub(1)
+            ),
         }
     }
 }

@@ -4,13 +4,16 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use rdkafka::config::RDKafkaLogLevel as Level;
-use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer as _, ConsumerContext, Rebalance};
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer as _, RebalanceProtocol};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
-use rdkafka::{ClientContext, Offset, TopicPartitionList};
+use rdkafka::{Offset, TopicPartitionList};
 
 use super::assignment::Assignment;
+use super::callbacks::Callbacks;
 use super::inbox::{Inbox, lock};
+use super::offsets::{self, absolute};
+use super::settings::Settings;
+use super::{ConsumerError, start};
 use crate::stream::progress::Partition;
 
 /// How long a rebalance waits, after the grace, for the Lock to be polled and cancel its sections.
@@ -21,22 +24,53 @@ const BETWEEN_TRIES: Duration = Duration::from_millis(100);
 pub(super) type Client = BaseConsumer<Callbacks>;
 
 /// What the Lock, the polling thread and the committing thread share.
-#[derive(Default)]
 pub(super) struct Member {
+    pub settings: Settings,
     pub inbox: Inbox,
     pub is_paused: AtomicBool,
+    /// Set when it has partitions that it cannot read, and so has to give them back.
+    pub must_rejoin: AtomicBool,
+    /// Set when an assignment [has to be read again](Assignment::take_rewind) from an earlier offset.
+    pub must_rewind: AtomicBool,
     pub failed_commits: AtomicU64,
     /// The records that the Lock had yet to read when the brokers were last asked, if they answered.
     pub lag: Mutex<Option<u64>>,
-    revoke_grace: Duration,
+    has_failed: AtomicBool,
     assignments: Mutex<Vec<Arc<Assignment>>>,
     /// Held through each commit, so that none is sent after its partition has been handed over.
     committing: Mutex<()>,
 }
 
 impl Member {
-    pub fn new(revoke_grace: Duration) -> Self {
-        Self { revoke_grace, ..Self::default() }
+    pub fn new(settings: Settings) -> Self {
+        Self {
+            settings,
+            inbox: Inbox::default(),
+            is_paused: AtomicBool::new(false),
+            must_rejoin: AtomicBool::new(false),
+            must_rewind: AtomicBool::new(false),
+            failed_commits: AtomicU64::new(0),
+            lag: Mutex::default(),
+            has_failed: AtomicBool::new(false),
+            assignments: Mutex::default(),
+            committing: Mutex::default(),
+        }
+    }
+
+    /// Logs an error, and has it come out of the stream.
+    pub fn report(&self, error: ConsumerError) {
+        if self.has_failed() {
+            return;
+        }
+        tracing::error!("{error}");
+        self.has_failed.fetch_or(matches!(error, ConsumerError::Fatal(_)), Ordering::Relaxed);
+        self.inbox.send_error(error);
+    }
+
+    /// After a fatal error, it only keeps the membership for the records that were read before.
+    #[inline]
+    pub fn has_failed(&self) -> bool {
+        self.has_failed.load(Ordering::Relaxed)
     }
 
     pub fn assignments(&self) -> Vec<Arc<Assignment>> {
@@ -58,17 +92,38 @@ impl Member {
         }
     }
 
-    /// Commits each partition's finished prefix, where it has grown.
+    /// Notes the markers of transactions, and their aborted records, that librdkafka has passed.
+    /// Only the polling thread can tell them from a record that is on its way.
+    pub fn pass_markers(&self, client: &Client) {
+        // What librdkafka passes after a fatal error, or before a rewind, has not been read.
+        if self.has_failed() || self.must_rewind.load(Ordering::Relaxed) {
+            return;
+        }
+        let Ok(positions) = client.position() else { return };
+        for assignment in self.assignments() {
+            let loss = offsets::find(&positions, &assignment).and_then(|at| assignment.pass_to(at));
+            loss.into_iter().for_each(|loss| self.report(loss));
+        }
+    }
+
+    /// Commits each partition's finished prefix, where it has changed.
     pub fn commit(&self, client: &Client) -> KafkaResult<()> {
         let _committing = lock(&self.committing);
-        let mut offsets = TopicPartitionList::new();
+        if self.assignments().iter().all(|assignment| assignment.uncommitted().is_none()) {
+            return Ok(());
+        }
+        // `rdkafka` cannot set a leader epoch, but these entries have that of the last record read.
+        // It serves for an earlier offset too: a log that has that epoch has all before it.
+        let offsets = client.position()?;
         let mut due = Vec::new();
-        for assignment in self.assignments() {
-            if let Some(next) = assignment.uncommitted() {
-                let Assignment { topic, partition, .. } = &*assignment;
-                offsets.add_partition_offset(topic, *partition, Offset::Offset(next))?;
+        for mut entry in offsets.elements() {
+            let next = self.assignment(entry.topic(), entry.partition()).and_then(|assignment| {
+                // There is no position between a truncation and the next record.
+                let next = assignment.uncommitted()?.min(absolute(entry.offset())?);
                 due.push((assignment, next));
-            }
+                Some(next)
+            });
+            entry.set_offset(next.map_or(Offset::Invalid, Offset::Offset))?;
         }
         if due.is_empty() {
             return Ok(());
@@ -81,11 +136,49 @@ impl Member {
         Ok(())
     }
 
-    /// Gives partitions up: ends their work, commits it if that is still allowed, and forgets them.
+    /// Starts to read the partitions that the group has given it.
+    pub fn take_over(&self, client: &Client, partitions: &TopicPartitionList) -> KafkaResult<()> {
+        let assign = match client.rebalance_protocol() {
+            RebalanceProtocol::Cooperative => Client::incremental_assign,
+            _ => Client::assign,
+        };
+        let Some(starts) = start::find(client, self, partitions) else {
+            // The rebalance ends only with an assignment. Its records are dropped.
+            let mut unread = partitions.clone();
+            unread.set_all_offsets(Offset::Beginning)?;
+            self.must_rejoin.store(true, Ordering::Relaxed);
+            return assign(client, &unread);
+        };
+        // librdkafka starts no partition, and so cannot seek in it, while a commit is under way.
+        let _committing = lock(&self.committing);
+        assign(client, &starts.all)?;
+        starts.validate(client)?;
+        let starts = starts.all.elements();
+        let new = starts
+            .iter()
+            .map(|it| Assignment::new(it.topic(), it.partition(), absolute(it.offset())));
+        lock(&self.assignments).extend(new);
+        Ok(())
+    }
+
+    /// Stops reading the partitions that the group wants back.
+    pub fn give_back(&self, client: &Client, partitions: &TopicPartitionList) -> KafkaResult<()> {
+        let mut leaving = self.assignments();
+        leaving.retain(|held| partitions.find_partition(&held.topic, held.partition).is_some());
+        // A commit that fails here is logged and counted, and only causes repeats.
+        _ = self.hand_over(client, &leaving);
+        match client.rebalance_protocol() {
+            RebalanceProtocol::Cooperative => client.incremental_unassign(partitions),
+            _ => client.unassign(),
+        }
+    }
+
+    /// Ends the partitions' work, commits it if that is still allowed, and forgets them.
     pub fn hand_over(&self, client: &Client, leaving: &[Arc<Assignment>]) -> KafkaResult<()> {
         // A lost partition may have another owner already.
         let is_lost = client.assignment_lost();
-        self.stop_work(leaving, if is_lost { Duration::ZERO } else { self.revoke_grace });
+        self.stop_work(leaving, if is_lost { Duration::ZERO } else { self.settings.revoke_grace });
+        self.pass_markers(client);
         let mut outcome = Ok(());
         if is_lost && leaving.iter().any(|assignment| assignment.uncommitted().is_some()) {
             outcome = Err(KafkaError::ConsumerCommit(Code::AssignmentLost));
@@ -119,44 +212,5 @@ impl Member {
         partitions().for_each(Partition::cancel);
         self.inbox.announce_revocation();
         wait(TIME_TO_CANCEL);
-    }
-}
-
-/// librdkafka calls these on the polling thread.
-pub(super) struct Callbacks(pub Arc<Member>);
-
-impl ClientContext for Callbacks {
-    fn log(&self, level: Level, facility: &str, line: &str) {
-        match level {
-            Level::Debug => tracing::debug!(facility, "{line}"),
-            Level::Info | Level::Notice => tracing::info!(facility, "{line}"),
-            _ => tracing::warn!(facility, "{line}"),
-        }
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        tracing::warn!(%error, "{reason}");
-    }
-}
-
-impl ConsumerContext for Callbacks {
-    fn pre_rebalance(&self, client: &Client, rebalance: &Rebalance<'_>) {
-        let member = &self.0;
-        // A pause would outlive its assignment and miss the new ones. The poller makes it again.
-        member.set_paused(client, false);
-        let mut leaving = member.assignments();
-        match rebalance {
-            Rebalance::Assign(partitions) => {
-                let partitions = partitions.elements();
-                let new =
-                    partitions.iter().map(|new| Assignment::new(new.topic(), new.partition()));
-                return lock(&member.assignments).extend(new);
-            }
-            Rebalance::Revoke(partitions) => leaving
-                .retain(|held| partitions.find_partition(&held.topic, held.partition).is_some()),
-            Rebalance::Error(_) => {}
-        }
-        // A commit that fails here is logged and counted, and only causes repeats.
-        _ = member.hand_over(client, &leaving);
     }
 }

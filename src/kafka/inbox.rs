@@ -19,16 +19,18 @@ pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 pub(super) enum Delivery {
     Records(Batch),
-    Error(ConsumerError),
+    Fatal(ConsumerError),
 }
 
 #[derive(Default)]
 struct State {
     deliveries: VecDeque<Delivery>,
     weight: usize,
+    /// The errors that the consumer goes on after.
+    passing: VecDeque<ConsumerError>,
     /// Woken by a delivery, if the Lock has found none.
     reader: Option<Waker>,
-    /// Woken by a revocation.
+    /// Woken by a revocation, or a passing error.
     waker: Option<Waker>,
 }
 
@@ -36,8 +38,9 @@ struct State {
 pub(super) struct Inbox {
     state: Mutex<State>,
     room: Condvar,
-    /// This does not queue behind records, since a full Lock reads none.
+    /// These do not queue behind records, since a full Lock reads none.
     has_revocations: AtomicBool,
+    has_passing_errors: AtomicBool,
     is_closed: AtomicBool,
 }
 
@@ -48,20 +51,42 @@ impl Inbox {
 
     pub fn send(&self, delivery: Delivery) {
         let mut state = lock(&self.state);
-        match &delivery {
-            Delivery::Records(batch) => state.weight += batch.weight(),
-            // An error that repeats while nobody reads must not pile up.
-            Delivery::Error(error) => {
-                let is_same = |old: &_| matches!(old, Delivery::Error(old) if old == error);
-                if state.deliveries.iter().any(is_same) {
-                    return;
-                }
-            }
+        if let Delivery::Records(batch) = &delivery {
+            state.weight += batch.weight();
         }
         state.deliveries.push_back(delivery);
         let reader = state.reader.take();
         drop(state);
         reader.into_iter().for_each(Waker::wake);
+    }
+
+    pub fn send_error(&self, error: ConsumerError) {
+        if matches!(error, ConsumerError::Fatal(_)) {
+            return self.send(Delivery::Fatal(error));
+        }
+        let mut state = lock(&self.state);
+        // An error that repeats while nobody reads must not pile up.
+        if !state.passing.contains(&error) {
+            state.passing.push_back(error);
+        }
+        Self::announce(state, &self.has_passing_errors);
+    }
+
+    #[inline]
+    pub fn take_passing_error(&self) -> Option<ConsumerError> {
+        if !self.has_passing_errors.load(Ordering::Acquire) {
+            return None;
+        }
+        let mut state = lock(&self.state);
+        self.has_passing_errors.store(state.passing.len() > 1, Ordering::Release);
+        state.passing.pop_front()
+    }
+
+    fn announce(state: MutexGuard<'_, State>, news: &AtomicBool) {
+        news.store(true, Ordering::Release);
+        let waker = state.waker.clone();
+        drop(state);
+        waker.into_iter().for_each(Waker::wake);
     }
 
     /// After `None`, `reader` is woken when there is more.
@@ -93,10 +118,7 @@ impl Inbox {
             }
             _ => true,
         });
-        self.has_revocations.store(true, Ordering::Release);
-        let waker = state.waker.clone();
-        drop(state);
-        waker.into_iter().for_each(Waker::wake);
+        Self::announce(state, &self.has_revocations);
     }
 
     #[inline]

@@ -2,10 +2,11 @@
 
 use std::collections::VecDeque;
 use std::fmt;
+use std::panic::catch_unwind;
 use std::sync::Arc;
 
 use rdkafka::message::{
-    BorrowedHeaders, BorrowedMessage, Headers, Message as _, OwnedHeaders, Timestamp,
+    BorrowedHeaders, BorrowedMessage, Header, Headers, Message as _, OwnedHeaders, Timestamp,
 };
 use smallvec::SmallVec;
 
@@ -27,14 +28,27 @@ struct Envelope {
     position: u64,
     timestamp: Timestamp,
     key_length: usize,
+    header_bytes: u32,
     has_key: bool,
     has_payload: bool,
     headers: Option<OwnedHeaders>,
 }
 
-/// Reading a header can panic on its name, so each is only given a nominal size.
-fn size_of_headers(headers: &impl Headers) -> usize {
-    headers.count() * 64
+/// What librdkafka keeps for a header, besides its name and value.
+const HEADER_OVERHEAD: usize = 48;
+/// The most that a broker takes in one record by default.
+const UNKNOWN_SIZE: usize = 1 << 20;
+
+fn size_of_headers(headers: &BorrowedHeaders) -> u32 {
+    let size =
+        |it: Header<'_, &[u8]>| HEADER_OVERHEAD + it.key.len() + it.value.map_or(0, <[u8]>::len);
+    let size = if cfg!(panic = "unwind") {
+        // `rdkafka` panics on a name that is not UTF-8, and has no other way to a header's size.
+        catch_unwind(|| headers.iter().map(size).sum()).unwrap_or(UNKNOWN_SIZE)
+    } else {
+        headers.count() * HEADER_OVERHEAD
+    };
+    size.try_into().unwrap_or(u32::MAX)
 }
 
 impl Message {
@@ -48,7 +62,7 @@ impl Message {
     }
 
     pub(super) fn size(&self) -> usize {
-        size_of::<Parts>() + self.0.bytes.len() + self.headers().map_or(0, size_of_headers)
+        size_of::<Parts>() + self.0.bytes.len() + self.0.envelope.header_bytes as usize
     }
 
     /// Its key, if it has one.
@@ -118,6 +132,7 @@ impl Batch {
     /// Large, since waking the Lock's thread for each batch is what costs most.
     const FULL_RECORDS: usize = 4096;
     const FULL_BYTES: usize = 1 << 20;
+    const LARGE: usize = 2 << 10;
 
     pub fn new(assignment: Arc<Assignment>) -> Self {
         Self {
@@ -129,16 +144,18 @@ impl Batch {
         }
     }
 
-    pub fn push(&mut self, message: &BorrowedMessage<'_>) {
+    pub fn push(&mut self, message: &BorrowedMessage<'_>, position: u64) {
         let (key, payload, headers) = (message.key(), message.payload(), message.headers());
         self.bytes.extend_from_slice(key.unwrap_or_default());
         self.bytes.extend_from_slice(payload.unwrap_or_default());
-        self.header_bytes += headers.map_or(0, size_of_headers);
+        let header_bytes = headers.map_or(0, size_of_headers);
+        self.header_bytes += header_bytes as usize;
         let envelope = Envelope {
             offset: message.offset(),
-            position: self.assignment.deliver(message.offset()),
+            position,
             timestamp: message.timestamp(),
             key_length: key.map_or(0, <[u8]>::len),
+            header_bytes,
             has_key: key.is_some(),
             has_payload: payload.is_some(),
             headers: headers.map(BorrowedHeaders::detach),
@@ -157,6 +174,12 @@ impl Batch {
     pub fn weight(&self) -> usize {
         let bytes = self.bytes.len() + self.header_bytes;
         self.records.len().max(bytes / (Self::FULL_BYTES / Self::FULL_RECORDS))
+    }
+
+    /// Whether its records are large in the parts that librdkafka leaves out of its own limit.
+    pub fn has_large_headers_or_keys(&self) -> bool {
+        let keys: usize = self.records.iter().map(|(envelope, _)| envelope.key_length).sum();
+        keys + self.header_bytes > self.records.len() * Self::LARGE
     }
 
     pub fn is_full(&self) -> bool {

@@ -7,7 +7,7 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::inbox::Delivery;
 use super::message::Batch;
-use super::poller::Threads;
+use super::threads::Threads;
 use super::{ConsumerError, Message};
 use crate::set::Key;
 use crate::stream::progress::Partition;
@@ -44,8 +44,8 @@ impl Input for Messages {
             self.batch = None;
             match self.threads.member.inbox.receive(cx.waker()) {
                 Some(Delivery::Records(batch)) => self.batch = Some(batch),
-                Some(Delivery::Error(error)) => {
-                    self.has_ended = matches!(error, ConsumerError::Fatal(_));
+                Some(Delivery::Fatal(error)) => {
+                    self.has_ended = true;
                     return Poll::Ready(Some(Err(error)));
                 }
                 None => return Poll::Pending,
@@ -67,6 +67,11 @@ impl Input for Messages {
     #[inline]
     fn take_revocations(&self) -> bool {
         self.threads.member.inbox.take_revocations()
+    }
+
+    #[inline]
+    fn take_passing_error(&self) -> Option<ConsumerError> {
+        self.threads.member.inbox.take_passing_error()
     }
 }
 

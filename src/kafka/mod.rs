@@ -1,16 +1,22 @@
 #![doc = include_str!("../../docs/kafka.md")]
 
 mod assignment;
+mod callbacks;
 mod consumer;
 mod error;
 mod group;
 mod inbox;
+mod jumps;
 mod lag;
 mod message;
 mod messages;
+mod offsets;
+mod outage;
 mod poller;
 mod settings;
+mod start;
 mod status;
+mod threads;
 
 pub use rdkafka;
 pub use rdkafka::ClientConfig;

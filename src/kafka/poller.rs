@@ -1,135 +1,128 @@
-//! The threads that keep a consumer in its group, whether or not its Lock is reading.
+//! The loop that polls librdkafka, and sends its records to the Lock.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use futures::channel::oneshot;
-use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::Offset;
+use rdkafka::consumer::Consumer as _;
+use rdkafka::error::KafkaError;
 use rdkafka::message::{BorrowedMessage, Message as _};
 
 use super::error::code_of;
 use super::group::{Client, Member};
-use super::inbox::{Delivery, lock};
+use super::inbox::Delivery;
 use super::message::Batch;
-use super::{ConsumerError, lag};
+use super::outage::Outage;
+use super::{ConsumerError, offsets};
 
 const IDLE_POLL: Duration = Duration::from_millis(50);
 /// A pause throws away what librdkafka has fetched, so a Lock that is only slow is waited for,
 /// with one poll after each wait to serve the group.
 const WAIT_FOR_ROOM: Duration = Duration::from_millis(250);
 const WAITS_BEFORE_PAUSE: u32 = 20;
-/// How long a drop waits for the last commit.
-const PATIENCE_AT_DROP: Duration = Duration::from_secs(5);
+/// How often it looks for what no record tells of, and how long a broker may hold that up.
+const UPKEEP: Duration = Duration::from_millis(250);
+const TIMEOUT: Duration = Duration::from_secs(1);
 
-type Outcome = Result<(), ConsumerError>;
-
-/// The running threads. Dropping it makes them commit and leave the group.
-pub(super) struct Threads {
-    pub member: Arc<Member>,
-    /// Disconnects when they have ended. `None` once someone awaits `outcome` instead.
-    ended: Option<std::sync::Mutex<mpsc::Receiver<()>>>,
-    outcome: Option<oneshot::Receiver<Outcome>>,
-}
-
-impl Threads {
-    pub fn start(
-        client: Client,
-        member: Arc<Member>,
-        commit_interval: Duration,
-    ) -> std::io::Result<Self> {
-        let ((running, ended), (report, outcome)) = (mpsc::channel(), oneshot::channel());
-        let shared = member.clone();
-        thread::Builder::new().name("lockset-kafka".into()).spawn(move || {
-            let _running = running;
-            let outcome = catch_unwind(AssertUnwindSafe(|| run(&client, &shared, commit_interval)));
-            if outcome.is_err() {
-                shared.inbox.send(Delivery::Error(ConsumerError::Fatal(Code::Fail)));
-            }
-            drop(client);
-            _ = report.send(outcome.unwrap_or(Err(ConsumerError::Fatal(Code::Fail))));
-        })?;
-        Ok(Self { member, ended: Some(ended.into()), outcome: Some(outcome) })
-    }
-
-    /// Takes over the wait from `drop`.
-    pub fn outcome(&mut self) -> Option<oneshot::Receiver<Outcome>> {
-        self.ended = None;
-        self.outcome.take()
-    }
-}
-
-impl Drop for Threads {
-    fn drop(&mut self) {
-        self.member.inbox.close();
-        if let Some(Ok(ended)) = self.ended.take().map(std::sync::Mutex::into_inner) {
-            _ = ended.recv_timeout(PATIENCE_AT_DROP);
-        }
-    }
-}
-
-fn run(client: &Client, member: &Member, commit_interval: Duration) -> Outcome {
-    thread::scope(|scope| {
-        let _measuring = repeat(scope, lag::INTERVAL, || {
-            let lag = lag::measure(client, &member.assignments());
-            *lock(&member.lag) = lag;
-        });
-        // Only a blocking commit tells its outcome, and it can block for a whole session timeout.
-        let committing = repeat(scope, commit_interval, || _ = member.commit(client));
-        Poller { client, member, batch: None, waits: 0, has_failed: false }.run();
-        drop(committing);
-        let outcome = member.hand_over(client, &member.assignments());
-        outcome.map_err(|error| ConsumerError::Commit(code_of(&error)))
-    })
-}
-
-/// Does `work` on a new thread after each `pause`, until what this returns is dropped.
-fn repeat<'scope>(
-    scope: &'scope thread::Scope<'scope, '_>,
-    pause: Duration,
-    work: impl Fn() + Send + 'scope,
-) -> mpsc::Sender<()> {
-    let (running, stopped) = mpsc::channel();
-    scope.spawn(move || {
-        while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
-            work();
-        }
-    });
-    running
+/// Polls until the Lock has gone. Failures that pass as a rule go to `outage`.
+pub(super) fn run(client: &Client, member: &Member, outage: &Outage) {
+    let (batch, waits, is_prefetch_unbounded, has_left) = Default::default();
+    let upkeep_at = Instant::now();
+    Poller { client, member, outage, batch, waits, is_prefetch_unbounded, upkeep_at, has_left }
+        .run();
 }
 
 struct Poller<'a> {
     client: &'a Client,
     member: &'a Member,
+    outage: &'a Outage,
     batch: Option<Batch>,
     /// How many waits for room have run out in a row.
     waits: u32,
-    /// After a fatal error, it only keeps the membership for the records that were read before.
-    has_failed: bool,
+    /// Set while the records are such that librdkafka would fetch gigabytes during those waits.
+    is_prefetch_unbounded: bool,
+    upkeep_at: Instant,
+    /// Whether it has left the group, to join it again.
+    has_left: bool,
 }
 
 impl Poller<'_> {
     fn run(&mut self) {
-        while !self.member.inbox.is_closed() {
+        let Self { client, member, .. } = *self;
+        while !member.inbox.is_closed() {
             if self.batch.is_none() {
-                let must_pause = self.has_failed || self.is_blocked();
-                self.member.set_paused(self.client, must_pause);
+                self.upkeep();
+                member.set_paused(client, member.has_failed() || self.is_blocked());
             }
             // No record waits for its batch to fill.
             let timeout = if self.batch.is_some() { Duration::ZERO } else { IDLE_POLL };
-            match self.client.poll(timeout) {
-                Some(Ok(message)) if !self.has_failed => self.add(&message),
-                Some(Err(error)) if !self.has_failed => {
+            let mut polled = client.poll(timeout);
+            if member.must_rewind.load(Ordering::Relaxed) {
+                self.rewind(&mut polled);
+            }
+            match polled {
+                Some(Ok(message)) if !member.has_failed() => self.add(&message),
+                Some(Err(KafkaError::PartitionEOF(_))) => self.flush(),
+                Some(Err(error)) => {
                     self.flush();
-                    if let Some(error) = ConsumerError::from_poll(&error) {
-                        self.has_failed = matches!(error, ConsumerError::Fatal(_));
-                        self.member.inbox.send(Delivery::Error(error));
+                    match ConsumerError::from_client(client, &error) {
+                        Some(error) => member.report(error),
+                        None => self.outage.note_failure(code_of(&error)),
                     }
                 }
                 _ => self.flush(),
+            }
+        }
+    }
+
+    fn upkeep(&mut self) {
+        if self.upkeep_at.elapsed() < UPKEEP || self.member.has_failed() {
+            return;
+        }
+        self.member.pass_markers(self.client);
+        self.look_for_losses();
+        self.rejoin();
+        self.upkeep_at = Instant::now();
+    }
+
+    /// Reports a loss even if retention has left no record to show it.
+    fn look_for_losses(&self) {
+        let mut reset = self.member.assignments();
+        reset.retain(|assignment| assignment.is_at_a_reset());
+        let names = reset.iter().map(|assignment| assignment.name());
+        let Ok(beginnings) = offsets::of_log(self.client, names, Offset::Beginning, TIMEOUT) else {
+            return;
+        };
+        let losses = reset.iter().filter_map(|it| it.pass_to(offsets::find(&beginnings, it)?));
+        losses.for_each(|loss| self.member.report(loss));
+    }
+
+    fn rejoin(&mut self) {
+        let Self { client, member, .. } = *self;
+        let topics = &member.settings.topics;
+        if member.must_rejoin.swap(false, Ordering::Relaxed) {
+            tracing::warn!(?topics, "joining the group again");
+            client.unsubscribe();
+            self.has_left = true;
+        // A subscription that came sooner would only cancel the leaving.
+        } else if self.has_left && client.assignment().is_ok_and(|it| it.count() == 0) {
+            let topics: Vec<_> = topics.iter().map(String::as_str).collect();
+            self.has_left = client.subscribe(&topics).is_err();
+        }
+    }
+
+    /// Goes back for the records that librdkafka has dropped. `polled` may be from past them.
+    #[cold]
+    fn rewind(&mut self, polled: &mut Option<Result<BorrowedMessage<'_>, KafkaError>>) {
+        self.member.must_rewind.store(false, Ordering::Relaxed);
+        for assignment in self.member.assignments() {
+            let Some(offset) = assignment.take_rewind() else { continue };
+            polled.take_if(|it| {
+                it.as_ref().is_ok_and(|it| assignment.is(it.topic(), it.partition()))
+            });
+            let (topic, partition) = assignment.name();
+            if let Err(error) = self.client.seek(topic, partition, offset, None) {
+                self.member.report(ConsumerError::Fatal(code_of(&error)));
             }
         }
     }
@@ -138,6 +131,9 @@ impl Poller<'_> {
         let inbox = &self.member.inbox;
         if self.member.is_paused.load(Ordering::Relaxed) {
             return !inbox.is_half_empty();
+        }
+        if self.is_prefetch_unbounded {
+            return !inbox.wait_for_room(Duration::ZERO);
         }
         self.waits = if inbox.wait_for_room(WAIT_FOR_ROOM) { 0 } else { self.waits + 1 };
         self.waits >= WAITS_BEFORE_PAUSE
@@ -155,7 +151,9 @@ impl Poller<'_> {
             self.batch = Some(Batch::new(assignment));
         }
         let Some(batch) = &mut self.batch else { return };
-        batch.push(message);
+        let (position, loss) = batch.assignment.deliver(message.offset());
+        loss.into_iter().for_each(|loss| self.member.report(loss));
+        batch.push(message, position);
         if batch.is_full() || must_look || self.waits > 0 {
             self.flush();
         }
@@ -163,6 +161,7 @@ impl Poller<'_> {
 
     fn flush(&mut self) {
         if let Some(batch) = self.batch.take() {
+            self.is_prefetch_unbounded = batch.has_large_headers_or_keys();
             self.member.inbox.send(Delivery::Records(batch));
         }
     }

@@ -3,34 +3,69 @@
 use std::time::Duration;
 
 use rdkafka::ClientConfig;
+use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
 
-use super::ConsumerError;
+use super::{ConsumerError, jumps};
 
-const OFF: &[&str] = &["false", "f", "0"];
+const OFF: [&str; 3] = ["false", "f", "0"];
 
-/// Each setting that can lose records, its safe values with the default first, and the reason.
-const GUARDED: [(&str, &[&str], &str); 3] = [
+/// Each setting that would lose records if it were on, and the reason.
+const KEPT_OFF: [(&str, &str); 2] = [
     (
         "enable.auto.offset.store",
-        OFF,
         "it marks a record as done when it is read, so a crash would lose the unfinished ones",
     ),
     (
         "enable.auto.commit",
-        OFF,
         "the consumer commits finished records itself; set its `commit_interval` instead",
-    ),
-    (
-        "auto.offset.reset",
-        &["earliest", "smallest", "beginning", "error"],
-        "a partition that changes owner before its first commit would skip its unfinished records; \
-         use `earliest` or `error`, and to start at the end set the group's offsets first",
     ),
 ];
 
 /// A setting whose name has one of these in it is a secret.
 const SECRETS: [&str; 7] = ["password", "passphrase", "secret", "pem", "jaas", ".config", "_key"];
+
+/// What the consumer itself goes by.
+pub(super) struct Settings {
+    pub topics: Vec<String>,
+    pub commit_interval: Duration,
+    pub revoke_grace: Duration,
+    pub reset: Reset,
+    /// How long a failure that passes as a rule may last, before it is reported.
+    pub patience: Duration,
+}
+
+/// Where a partition without a commit starts.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Reset {
+    Earliest,
+    Latest,
+    Error,
+}
+
+impl Reset {
+    /// Reads the user's choice, and sets the one for an offset that the broker no longer has. That
+    /// is never the end, which would skip the records that are left.
+    fn take_from(config: &mut ClientConfig) -> Result<Self, ConsumerError> {
+        // librdkafka also takes a topic's settings with a prefix.
+        let names = ["auto.offset.reset", "topic.auto.offset.reset"];
+        let mut given = names.iter().filter_map(|name| config.get(name)).map(|value| {
+            match value.to_ascii_lowercase().as_str() {
+                "earliest" | "smallest" | "beginning" => Ok(Self::Earliest),
+                "latest" | "largest" | "end" => Ok(Self::Latest),
+                "error" => Ok(Self::Error),
+                _ => Err(refused(names[0], "it must be `earliest`, `latest` or `error`")),
+            }
+        });
+        let reset = given.next().unwrap_or(Ok(Self::Earliest))?;
+        if given.next().transpose()?.is_some_and(|other| other != reset) {
+            return Err(refused(names[0], "it has another value with the prefix `topic.`"));
+        }
+        let value = if reset == Self::Error { "error" } else { "earliest" };
+        config.remove(names[1]).set(names[0], value);
+        Ok(reset)
+    }
+}
 
 fn refused(name: &str, reason: impl Into<String>) -> ConsumerError {
     ConsumerError::Setting { name: name.to_owned(), reason: reason.into() }
@@ -39,8 +74,10 @@ fn refused(name: &str, reason: impl Into<String>) -> ConsumerError {
 /// The user's settings with the defaults added, unless one is refused.
 pub(super) fn complete(
     given: &ClientConfig,
+    topics: &[&str],
+    commit_interval: Duration,
     revoke_grace: Duration,
-) -> Result<ClientConfig, ConsumerError> {
+) -> Result<(ClientConfig, Settings), ConsumerError> {
     if given.get("group.id").is_none_or(str::is_empty) {
         return Err(refused("group.id", "a consumer group needs a name"));
     }
@@ -51,19 +88,23 @@ pub(super) fn complete(
     }
 
     let mut config = given.clone();
-    for (name, safe, reason) in GUARDED {
-        // librdkafka also takes a topic's settings with this prefix.
-        let values = [given.get(name), given.get(&format!("topic.{name}"))];
-        let is_safe = |value: &str| safe.iter().any(|safe| safe.eq_ignore_ascii_case(value));
-        if !values.into_iter().flatten().all(is_safe) {
+    for (name, reason) in KEPT_OFF {
+        let is_off = |value: &str| OFF.iter().any(|off| off.eq_ignore_ascii_case(value));
+        if !given.get(name).is_none_or(is_off) {
             return Err(refused(name, reason));
         }
-        config.set(name, values.into_iter().flatten().next().unwrap_or(safe[0]));
+        config.set(name, OFF[0]);
     }
+    let reset = Reset::take_from(&mut config)?;
+    // `rdkafka` takes its level from the `log` crate, and `tracing` does the filtering here.
+    let contexts = [given.get("debug").filter(|it| !it.is_empty()), Some(jumps::DEBUG_CONTEXT)];
+    config.set("debug", contexts.into_iter().flatten().collect::<Vec<_>>().join(","));
+    config.set_log_level(RDKafkaLogLevel::Debug);
     let mut default = |name, value| {
         config.set(name, given.get(name).unwrap_or(value));
     };
     default("group.protocol", "classic");
+    default("check.crcs", "true");
     // librdkafka's second would leave the sections idle each time that its queue had been full.
     default("fetch.queue.backoff.ms", "10");
     if given.get("group.protocol").is_none_or(|name| name.eq_ignore_ascii_case("classic")) {
@@ -71,13 +112,18 @@ pub(super) fn complete(
     }
 
     let native = config.create_native_config().map_err(|error| without_secrets(error, given))?;
-    let limit = native.get("max.poll.interval.ms").ok().and_then(|limit| limit.parse().ok());
-    if limit.is_some_and(|limit| Duration::from_millis(limit) / 2 < revoke_grace) {
+    let time = |name| native.get(name).ok()?.parse().ok().map(Duration::from_millis);
+    if time("max.poll.interval.ms").is_some_and(|limit| limit / 2 < revoke_grace) {
         let reason =
             "it must be at least twice `revoke_grace`, or a rebalance could expel a member";
         return Err(refused("max.poll.interval.ms", reason));
     }
-    Ok(config)
+    if topics.is_empty() || topics.iter().any(|name| name.is_empty() || name.contains('\0')) {
+        return Err(ConsumerError::Start("it needs topics, each with a valid name".into()));
+    }
+    let topics = topics.iter().map(|&topic| topic.to_owned()).collect();
+    let patience = time("socket.timeout.ms").unwrap_or_default();
+    Ok((config, Settings { topics, commit_interval, revoke_grace, reset, patience }))
 }
 
 /// `rdkafka` quotes the values that it refuses.

@@ -19,7 +19,7 @@ pub struct Partition {
     pub topic: String,
     /// Its number.
     pub partition: i32,
-    /// Where its next owner would resume, once this one has committed.
+    /// Where its next owner would resume, if the group has a commit for it.
     pub committed: Option<i64>,
     /// The first record that was dropped unsettled, or whose section panicked. No commit passes it.
     pub stuck_at: Option<i64>,

@@ -1,7 +1,6 @@
 //! Only finished work is committed.
 
 use std::future::pending;
-use std::time::Duration;
 
 use futures::StreamExt;
 use lockset::backon::ConstantBuilder;
@@ -10,9 +9,7 @@ use lockset::kafka::rdkafka::types::{RDKafkaApiKey, RDKafkaErrorCode, RDKafkaRes
 use lockset::{LockSet, Reason};
 use tokio::time::{sleep, timeout};
 
-use crate::support::{Cluster, NEVER, PATIENCE, next, run_until, until};
-
-const OFTEN: Duration = Duration::from_millis(10);
+use crate::support::{Cluster, NEVER, OFTEN, PATIENCE, next, run_until, until};
 
 async fn one_partition(cluster: Cluster, keys: &[&str]) -> (Cluster, String) {
     let topic = cluster.topic("t", 1).await;

@@ -11,7 +11,7 @@ use lockset::kafka::rdkafka::types::{RDKafkaApiKey, RDKafkaErrorCode, RDKafkaRes
 use lockset::{Error, LockSet};
 use tokio::time::sleep;
 
-use crate::support::{Cluster, Log, NEVER, next, run_until, until};
+use crate::support::{Cluster, Log, NEVER, next, offset_unless_stuck, run_until, until};
 
 #[tokio::test]
 async fn topics_on_one_set_exclude_each_other_and_keep_each_partitions_order() {
@@ -189,4 +189,26 @@ async fn a_consumers_stream_can_run_on_a_spawned_task() {
     });
     task.await.unwrap().unwrap();
     assert_eq!(cluster.committed(&topic, 0), Some(1));
+}
+
+#[tokio::test]
+async fn the_default_limit_in_bytes_counts_headers() {
+    const HEADER: usize = 800_000;
+    const LIMIT: usize = 256 << 20;
+    let cluster = Cluster::new().with_new_protocol();
+    // The mock keeps five such records in a partition.
+    let topic = cluster.topic("t", 75).await;
+    let large = vec![0; HEADER];
+    let record = |partition| {
+        let headers = OwnedHeaders::new().insert(Header { key: "large", value: Some(&large) });
+        BaseRecord::to(&topic).partition(partition).key("stuck").headers(headers)
+    };
+    cluster.send((0..75).flat_map(|partition| [partition; 5]).map(record));
+    let (consumer, keys) = (cluster.consumer().subscribe(&[&topic]).unwrap(), LockSet::new("keys"));
+    let status = consumer.status();
+    let mut outputs = consumer.lock_by_key(&keys).process(8, offset_unless_stuck);
+    let fits = (LIMIT / HEADER) as u64;
+    let has_stopped = || status.is_paused() && keys.metrics().waiting >= fits;
+    run_until(&mut outputs, || has_stopped() || keys.metrics().received == 375).await;
+    assert!(keys.metrics().received <= fits + 2, "{:?}", keys.metrics());
 }

@@ -2,10 +2,14 @@
 
 #![cfg(feature = "kafka")]
 
+#[cfg(feature = "test-kafka")]
+mod broker;
 mod commits;
+mod errors;
 mod flow;
 mod rebalances;
 mod reports;
 mod scheduling;
 mod settings;
+mod start;
 mod support;

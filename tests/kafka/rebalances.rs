@@ -9,7 +9,7 @@ use lockset::kafka::Message;
 use lockset::kafka::rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 use tokio::time::sleep;
 
-use crate::support::{Cluster, Log, NEVER, next, run_until, until};
+use crate::support::{Cluster, Log, NEVER, next, offset_unless_stuck, run_until, until};
 
 const SHORT: Duration = Duration::from_millis(200);
 
@@ -120,6 +120,23 @@ async fn a_record_that_is_backing_off_is_dropped_with_those_behind_it() {
     run_until(&mut outputs, || set.metrics().waiting == 2).await;
     assert_eq!(while_silent(&mut outputs, next_owner(&cluster, &topic)).await.offset(), 0);
     assert_eq!((set.metrics().cancelled, set.metrics().waiting), (2, 1));
+}
+
+#[tokio::test]
+#[ignore = "waits for a rebalance"]
+async fn a_revoked_partitions_records_leave_a_full_buffer_before_the_grace_is_over() {
+    let mut cluster = Cluster::new().with_new_protocol();
+    cluster.config.set("max.poll.interval.ms", "86400000");
+    let topic = twin_partitions(&cluster, &["stuck"; 51]).await;
+    let set = LockSet::new("keys");
+    let consumer = cluster.consumer().revoke_grace(NEVER).subscribe(&[&topic]).unwrap();
+    let lock = consumer.lock_by(&set, key_in_partition).max_buffered_bytes(100, |_| 1);
+    let mut outputs = lock.process(8, offset_unless_stuck);
+    run_until(&mut outputs, || set.metrics().waiting == 100).await;
+    let _newcomer = cluster.consumer().subscribe(&[&topic]).unwrap();
+    run_until(&mut outputs, || set.metrics().buffered_bytes == 50).await;
+    let metrics = set.metrics();
+    assert_eq!((metrics.cancelled, metrics.held, metrics.waiting), (50, 2, 50));
 }
 
 /// With an eager assignor, any newcomer has every partition revoked and assigned again.

@@ -1,30 +1,38 @@
 //! A cluster with topics and a group that no other test uses.
 
+use std::future::pending;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
+use futures::stream::LocalBoxStream;
 use futures::{Stream, StreamExt};
 use lockset::kafka::rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use lockset::kafka::rdkafka::client::DefaultClientContext;
 use lockset::kafka::rdkafka::consumer::{BaseConsumer, Consumer as _};
 use lockset::kafka::rdkafka::mocking::MockCluster;
 use lockset::kafka::rdkafka::producer::{
     BaseProducer, BaseRecord, DefaultProducerContext, Producer,
 };
+use lockset::kafka::rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 use lockset::kafka::rdkafka::{Offset, TopicPartitionList};
-use lockset::kafka::{Builder, ClientConfig, Consumer};
+use lockset::kafka::{Builder, ClientConfig, Consumer, ConsumerError, Message, Status};
+use lockset::{Error, LockSet};
 use tokio::time::{sleep, timeout};
 
 /// Only a test that is failing waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const OFTEN: Duration = Duration::from_millis(10);
 pub const NEVER: Duration = Duration::from_secs(3600);
 
 pub struct Cluster {
     pub mock: Option<MockCluster<'static, DefaultProducerContext>>,
     /// For consumers.
     pub config: ClientConfig,
-    brokers: ClientConfig,
-    name: String,
+    /// For producers and administrators.
+    pub brokers: ClientConfig,
+    /// Of the group, and the start of each topic's.
+    pub name: String,
 }
 
 impl Cluster {
@@ -38,7 +46,7 @@ impl Cluster {
         Self::at(&mock.bootstrap_servers(), Some(mock))
     }
 
-    fn at(address: &str, mock: Option<MockCluster<'static, DefaultProducerContext>>) -> Self {
+    pub fn at(address: &str, mock: Option<MockCluster<'static, DefaultProducerContext>>) -> Self {
         static COUNT: AtomicUsize = AtomicUsize::new(0);
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_micros();
         let name = format!("lockset-test-{now}-{}", COUNT.fetch_add(1, Ordering::Relaxed));
@@ -57,16 +65,35 @@ impl Cluster {
         self
     }
 
+    /// Two more groups on its brokers: one with the classic protocol, and one with the new.
+    pub fn with_each_protocol(&self) -> [Self; 2] {
+        let group = || Self::at(self.brokers.get("bootstrap.servers").unwrap(), None);
+        [group(), group().with_new_protocol()]
+    }
+
+    pub fn inject(&self, request: RDKafkaApiKey, error: RDKafkaRespErr, times: usize) {
+        self.mock.as_ref().unwrap().request_errors(request, &vec![error; times]);
+    }
+
     pub async fn topic(&self, suffix: &str, partitions: i32) -> String {
+        self.topic_with(suffix, partitions, &[]).await
+    }
+
+    pub async fn topic_with(&self, suffix: &str, partitions: i32, set: &[(&str, &str)]) -> String {
         let topic = format!("{}-{suffix}", self.name);
         if let Some(mock) = &self.mock {
             mock.create_topic(&topic, partitions, 1).unwrap();
         } else {
-            let admin: AdminClient<_> = self.brokers.create().unwrap();
-            let new = NewTopic::new(&topic, partitions, TopicReplication::Fixed(1));
-            admin.create_topics([&new], &AdminOptions::new()).await.unwrap().remove(0).unwrap();
+            let mut new = NewTopic::new(&topic, partitions, TopicReplication::Fixed(-1));
+            new.config = set.to_vec();
+            let options = AdminOptions::new().operation_timeout(Some(PATIENCE));
+            self.admin().create_topics([&new], &options).await.unwrap().remove(0).unwrap();
         }
         topic
+    }
+
+    pub fn admin(&self) -> AdminClient<DefaultClientContext> {
+        self.brokers.create().unwrap()
     }
 
     pub fn send<'a>(&self, records: impl IntoIterator<Item = BaseRecord<'a, str, str>>) {
@@ -86,6 +113,14 @@ impl Cluster {
         Consumer::builder(&self.config)
     }
 
+    /// A consumer whose outputs are the offsets of its records, with the key `stuck` never ending.
+    pub fn offsets(&self, topic: &str) -> Offsets {
+        let consumer = self.consumer().commit_interval(OFTEN).subscribe(&[topic]).unwrap();
+        let status = consumer.status();
+        let outputs = consumer.lock_by_key(&LockSet::new("keys")).process(8, offset_unless_stuck);
+        Offsets { status, outputs: Box::pin(outputs.map(|output| output.map_err(input_error))) }
+    }
+
     /// What the broker has for the group.
     pub fn committed(&self, topic: &str, partition: i32) -> Option<i64> {
         let client: BaseConsumer = self.config.create().unwrap();
@@ -96,6 +131,51 @@ impl Cluster {
             _ => None,
         }
     }
+}
+
+pub async fn offset_unless_stuck(message: Message) -> i64 {
+    if message.key() == Some(b"stuck") {
+        pending::<()>().await;
+    }
+    message.offset()
+}
+
+pub struct Offsets {
+    pub status: Status,
+    pub outputs: LocalBoxStream<'static, Result<i64, ConsumerError>>,
+}
+
+impl Offsets {
+    pub async fn next(&mut self) -> Result<i64, ConsumerError> {
+        next(&mut self.outputs).await
+    }
+
+    /// The next `count` records in order of offset, past any errors that a retry mends.
+    pub async fn take(&mut self, count: usize) -> Vec<i64> {
+        let mut offsets = Vec::new();
+        let take = async {
+            while offsets.len() < count {
+                match self.next().await {
+                    Err(ConsumerError::Unavailable(_)) => {}
+                    output => offsets.push(output.unwrap()),
+                }
+            }
+        };
+        timeout(PATIENCE, take).await.expect("only errors came");
+        offsets.sort_unstable();
+        offsets
+    }
+
+    /// Waits until it has committed `offset` in some partition, and nothing has come out meanwhile.
+    pub async fn commits(&mut self, offset: i64) {
+        let has_it = || self.status.partitions().iter().any(|it| it.committed == Some(offset));
+        assert_eq!(run_until(&mut self.outputs, has_it).await, []);
+    }
+}
+
+fn input_error<T>(error: Error<T, ConsumerError>) -> ConsumerError {
+    let Error::Input(error) = error else { panic!("a record was handed back") };
+    error
 }
 
 pub async fn next<S: Stream + Unpin>(stream: &mut S) -> S::Item {
