@@ -7,6 +7,8 @@ use std::sync::{Arc, Mutex};
 use rdkafka::Offset;
 
 use super::ConsumerError;
+use super::commit::{Commit, lists_records};
+use super::fingerprint::Fingerprint;
 use super::inbox::lock;
 use super::jumps::Jump;
 use crate::metrics::Frontier;
@@ -19,7 +21,7 @@ pub(super) struct Assignment {
     pub topic: String,
     pub partition: i32,
     pub progress: Partition,
-    committed: AtomicI64,
+    committed: Mutex<Option<Commit>>,
     course: Mutex<Course>,
     next: Next,
 }
@@ -33,6 +35,8 @@ struct Course {
     /// Offsets that the broker did not have, and that the deliveries have yet to reach.
     resets: BTreeSet<i64>,
     must_rewind: bool,
+    /// The highest record that has been sent to the Lock, here or by the owner whose snapshot it has.
+    last: Option<Fingerprint>,
 }
 
 /// The start of a stretch of rising offsets. Another begins whenever the partition goes back, as
@@ -60,15 +64,16 @@ struct Next {
 
 impl Assignment {
     /// It starts at the group's commit, or else at the beginning of its log.
-    pub fn new(topic: &str, partition: i32, committed: Option<i64>) -> Arc<Self> {
-        let committed = committed.unwrap_or(NONE);
+    pub fn new(topic: &str, partition: i32, committed: Option<Commit>) -> Arc<Self> {
+        let (snapshot, last) = committed.clone().and_then(|commit| commit.beyond).unzip();
+        let offset = committed.as_ref().map_or(NONE, |commit| commit.offset);
         Arc::new(Self {
             topic: topic.to_owned(),
             partition,
-            progress: Partition::with_unique_positions(),
+            progress: snapshot.map_or_else(Partition::with_unique_positions, Partition::resume),
             committed: committed.into(),
-            course: Mutex::default(),
-            next: Next { position: 0.into(), offset: committed.into() },
+            course: Course { last, ..Course::default() }.into(),
+            next: Next { position: 0.into(), offset: offset.into() },
         })
     }
 
@@ -111,11 +116,21 @@ impl Assignment {
             Some(run) if !has_gone_back => {
                 return (run.position + offset.abs_diff(run.offset), loss);
             }
-            Some(_) => self.next.position.load(Ordering::Relaxed),
-            None => offset.unsigned_abs(),
+            None if !has_gone_back => offset.unsigned_abs(),
+            // Past all that has been read, and all that a snapshot could skip.
+            _ => {
+                let past_last = course.last.map_or(0, |last| last.offset.unsigned_abs() + 1);
+                past_last.max(self.next.position.load(Ordering::Relaxed))
+            }
         };
         course.runs.push(Run { position, offset });
         (position, loss)
+    }
+
+    /// Notes the last of some records, before the Lock can read them.
+    pub fn note_last(&self, record: Fingerprint) {
+        let last = &mut lock(&self.course).last;
+        *last = last.filter(|last| last.offset > record.offset).or(Some(record));
     }
 
     /// Notes that no record comes before `offset`, and returns the loss that this shows, if any.
@@ -175,37 +190,42 @@ impl Assignment {
         self.next.position.load(Ordering::Relaxed).checked_sub(1)
     }
 
-    /// The offset to commit, unless it has been committed: one past the finished prefix and the
-    /// markers that end the log, or where the partition has since gone back to, if that is lower.
-    pub fn uncommitted(&self) -> Option<i64> {
-        let finished = self.progress.finished();
-        let Course { runs, passed, .. } = &*lock(&self.course);
-        let next = match passed {
-            Some((last, offset)) if *last == finished => Some(*offset),
-            _ if finished.is_none() && runs.len() < 2 => None,
+    /// What to commit, unless it has been committed. The offset is one past the finished prefix and
+    /// the markers that end the log, or where the partition has since gone back to, if that is lower.
+    pub fn uncommitted(&self) -> Option<Commit> {
+        let snapshot = self.progress.snapshot();
+        let (finished, is_mismatched) = (snapshot.position(), self.progress.is_mismatched());
+        let Course { runs, passed, last, .. } = &*lock(&self.course);
+        let offset = match passed {
+            Some((last, offset)) if *last == finished => *offset,
             _ => {
                 let (begun, later) =
                     runs.split_at(runs.partition_point(|run| Some(run.position) <= finished));
                 let after_prefix =
                     begun.last().zip(finished).map(|(run, last)| run.offset_at(last + 1));
-                later.iter().map(|run| run.offset).chain(after_prefix).min()
+                later.iter().map(|run| run.offset).chain(after_prefix).min()?
             }
         };
-        next.filter(|_| next != self.committed())
+        // The next owner's positions are offsets, which these are until the partition goes back.
+        let fits =
+            matches!(runs[..], [Run { position, offset }] if position == offset.unsigned_abs());
+        let snapshot = Some(snapshot).filter(|it| fits && !is_mismatched && lists_records(it));
+        let commit = Some(Commit { offset, beyond: snapshot.zip(*last) });
+        (commit != *lock(&self.committed)).then_some(commit)?
     }
 
     pub fn committed(&self) -> Option<i64> {
-        Some(self.committed.load(Ordering::Relaxed)).filter(|offset| *offset != NONE)
+        lock(&self.committed).as_ref().map(|commit| commit.offset)
     }
 
-    pub fn set_committed(&self, offset: i64) {
-        self.committed.store(offset, Ordering::Relaxed);
+    pub fn set_committed(&self, commit: Commit) {
+        *lock(&self.committed) = Some(commit);
     }
 
     /// About how many records are on their way from librdkafka to the Lock.
     pub fn delivered_and_unread(&self) -> u64 {
         let first = lock(&self.course).runs.first().map(|run| run.position);
-        let unread = self.progress.highest().map(|read| read + 1).or(first);
+        let unread = self.progress.highest().map(|read| read + 1).max(first);
         unread.map_or(0, |unread| self.next.position.load(Ordering::Relaxed).saturating_sub(unread))
     }
 
@@ -244,28 +264,31 @@ mod tests {
         move |nth| positions[nth].take().unwrap().finish()
     }
 
+    fn due(assignment: &Assignment) -> Option<i64> {
+        assignment.uncommitted().map(|commit| commit.offset)
+    }
+
     #[test]
     fn commits_pass_gaps_in_offsets_but_no_unfinished_record() {
         let assignment = Assignment::new("compacted", 0, None);
         let mut finish = read(&assignment, &[10, 14, 20]);
         finish(2);
-        assert_eq!(assignment.uncommitted(), None);
+        assert_eq!(due(&assignment), Some(10));
         finish(0);
-        assert_eq!(assignment.uncommitted(), Some(11));
+        assert_eq!(due(&assignment), Some(11));
         finish(1);
-        assert_eq!(assignment.uncommitted(), Some(21));
-        assignment.set_committed(21);
-        assert_eq!(assignment.uncommitted(), None);
+        assert_eq!(due(&assignment), Some(21));
+        assignment.set_committed(Commit { offset: 21, beyond: None });
+        assert_eq!(due(&assignment), None);
     }
 
     #[test]
     fn commits_pass_no_unfinished_record_on_either_side_of_a_truncation() {
         let assignment = Assignment::new("truncated", 0, None);
         let mut finish = read(&assignment, &[10, 11, 12, 13, 12, 13]);
-        assignment.set_committed(99);
         for (nth, next) in [(5, 10), (0, 11), (1, 12), (2, 12), (3, 12), (4, 14)] {
             finish(nth);
-            assert_eq!(assignment.uncommitted(), Some(next));
+            assert_eq!(due(&assignment), Some(next));
         }
     }
 }

@@ -61,13 +61,13 @@ impl Builder {
     /// [`ConsumerError::Setting`] or [`ConsumerError::Start`].
     pub fn subscribe(self, topics: &[&str]) -> Result<Consumer, ConsumerError> {
         let Self { config, commit_interval, revoke_grace } = self;
-        let (config, settings) =
-            settings::complete(&config, topics, commit_interval, revoke_grace)?;
+        let settings = settings::complete(&config, topics, commit_interval, revoke_grace)?;
         let member = Arc::new(Member::new(settings));
+        let config = &member.settings.config;
         let client = config
             .create_with_context(Callbacks(member.clone()))
             .and_then(|client: Client| client.subscribe(topics).map(|()| client))
-            .map_err(|error| settings::without_secrets(error, &config))?;
+            .map_err(|error| settings::without_secrets(error, config))?;
         let threads = Threads::start(client, member)
             .map_err(|error| ConsumerError::Start(error.to_string()))?;
         Ok(Consumer { threads })

@@ -10,6 +10,8 @@ use rdkafka::{Offset, TopicPartitionList};
 
 use super::assignment::Assignment;
 use super::callbacks::Callbacks;
+use super::commit::{Commit, METADATA_LIMIT};
+use super::error::code_of;
 use super::inbox::{Inbox, lock};
 use super::offsets::{self, absolute};
 use super::settings::Settings;
@@ -18,6 +20,7 @@ use crate::stream::progress::Partition;
 
 /// How long a rebalance waits, after the grace, for the Lock to be polled and cancel its sections.
 const TIME_TO_CANCEL: Duration = Duration::from_millis(500);
+const TOO_LARGE: [Code; 2] = [Code::OffsetMetadataTooLarge, Code::InvalidCommitOffsetSize];
 const LAST_COMMIT_TRIES: u32 = 3;
 const BETWEEN_TRIES: Duration = Duration::from_millis(100);
 
@@ -38,7 +41,8 @@ pub(super) struct Member {
     has_failed: AtomicBool,
     assignments: Mutex<Vec<Arc<Assignment>>>,
     /// Held through each commit, so that none is sent after its partition has been handed over.
-    committing: Mutex<()>,
+    /// It has the most metadata that the brokers are thought to take with an offset.
+    committing: Mutex<usize>,
 }
 
 impl Member {
@@ -53,7 +57,7 @@ impl Member {
             lag: Mutex::default(),
             has_failed: AtomicBool::new(false),
             assignments: Mutex::default(),
-            committing: Mutex::default(),
+            committing: METADATA_LIMIT.into(),
         }
     }
 
@@ -106,33 +110,53 @@ impl Member {
         }
     }
 
-    /// Commits each partition's finished prefix, where it has changed.
+    /// Commits what has finished in each partition, where that has changed.
     pub fn commit(&self, client: &Client) -> KafkaResult<()> {
-        let _committing = lock(&self.committing);
-        if self.assignments().iter().all(|assignment| assignment.uncommitted().is_none()) {
-            return Ok(());
-        }
+        let mut limit = lock(&self.committing);
         // `rdkafka` cannot set a leader epoch, but these entries have that of the last record read.
         // It serves for an earlier offset too: a log that has that epoch has all before it.
-        let offsets = client.position()?;
+        let positions = client.position()?;
         let mut due = Vec::new();
-        for mut entry in offsets.elements() {
-            let next = self.assignment(entry.topic(), entry.partition()).and_then(|assignment| {
-                // There is no position between a truncation and the next record.
-                let next = assignment.uncommitted()?.min(absolute(entry.offset())?);
-                due.push((assignment, next));
-                Some(next)
-            });
-            entry.set_offset(next.map_or(Offset::Invalid, Offset::Offset))?;
+        for (index, mut entry) in positions.elements().into_iter().enumerate() {
+            // There is no position between a truncation and the next record.
+            if let Some(position) = absolute(entry.offset())
+                && let Some(assignment) = self.assignment(entry.topic(), entry.partition())
+                && let Some(commit) = assignment.uncommitted()
+            {
+                due.push((
+                    index,
+                    assignment,
+                    Commit { offset: commit.offset.min(position), ..commit },
+                ));
+            }
+            entry.set_offset(Offset::Invalid)?;
         }
-        if due.is_empty() {
-            return Ok(());
+        while !due.is_empty() {
+            let offsets = positions.clone();
+            let (mut entries, mut longest) = (offsets.elements(), 0);
+            for (index, _, commit) in &due {
+                let metadata = commit.metadata(*limit);
+                entries[*index].set_offset(Offset::Offset(commit.offset))?;
+                if !metadata.is_empty() {
+                    longest = metadata.len().max(longest);
+                    entries[*index].set_metadata(metadata);
+                }
+            }
+            match client.commit(&offsets, CommitMode::Sync) {
+                Ok(()) => {
+                    due.drain(..).for_each(|(_, assignment, it)| assignment.set_committed(it))
+                }
+                Err(error) if longest > 0 && TOO_LARGE.contains(&code_of(&error)) => {
+                    *limit = longest / 2;
+                    tracing::warn!(%error, bytes = *limit, "snapshots will be kept shorter");
+                }
+                Err(error) => {
+                    self.failed_commits.fetch_add(1, Ordering::Relaxed);
+                    tracing::warn!(%error, "a commit failed");
+                    return Err(error);
+                }
+            }
         }
-        client.commit(&offsets, CommitMode::Sync).inspect_err(|error| {
-            self.failed_commits.fetch_add(1, Ordering::Relaxed);
-            tracing::warn!(%error, "a commit failed");
-        })?;
-        due.iter().for_each(|(assignment, next)| assignment.set_committed(*next));
         Ok(())
     }
 
@@ -149,16 +173,34 @@ impl Member {
             self.must_rejoin.store(true, Ordering::Relaxed);
             return assign(client, &unread);
         };
+        let new = starts.assignments(&self.settings.config);
         // librdkafka starts no partition, and so cannot seek in it, while a commit is under way.
         let _committing = lock(&self.committing);
-        assign(client, &starts.all)?;
+        assign(client, &starts.offsets()?)?;
         starts.validate(client)?;
-        let starts = starts.all.elements();
-        let new = starts
-            .iter()
-            .map(|it| Assignment::new(it.topic(), it.partition(), absolute(it.offset())));
         lock(&self.assignments).extend(new);
         Ok(())
+    }
+
+    /// Reads a partition again from its commit, without the snapshot that it did not match.
+    pub fn restart(&self, client: &Client, old: &Arc<Assignment>) {
+        let (topic, partition) = old.name();
+        tracing::warn!(
+            topic,
+            partition,
+            "the records do not match their snapshot, and are repeated"
+        );
+        _ = self.hand_over(client, std::slice::from_ref(old));
+        let seek = || {
+            let starts =
+                start::find(client, self, &offsets::list([old.name()], Offset::Invalid).ok()?)?;
+            let offset = offsets::find(&starts.all, old)?;
+            starts.validate(client).ok().map(|()| Commit { offset, beyond: None })
+        };
+        match seek() {
+            None => self.must_rejoin.store(true, Ordering::Relaxed),
+            start => lock(&self.assignments).push(Assignment::new(topic, partition, start)),
+        }
     }
 
     /// Stops reading the partitions that the group wants back.

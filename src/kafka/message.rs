@@ -11,6 +11,7 @@ use rdkafka::message::{
 use smallvec::SmallVec;
 
 use super::assignment::Assignment;
+use super::fingerprint::Fingerprint;
 
 /// A record from Kafka. Clones share its bytes, and `Debug` prints only where it is from.
 #[derive(Clone)]
@@ -168,6 +169,15 @@ impl Batch {
         let start = std::mem::replace(&mut self.read_to, end);
         let bytes = SmallVec::from_slice(&self.bytes[start..end]);
         Some(Message(Arc::new(Parts { assignment: self.assignment.clone(), bytes, envelope })))
+    }
+
+    /// Of its last record. None may have been popped.
+    pub fn fingerprint(&self) -> Option<Fingerprint> {
+        let mut last_two = self.records.iter().rev();
+        let (Envelope { offset, timestamp, key_length, .. }, end) = last_two.next()?;
+        let start = last_two.next().map_or(0, |(_, end)| *end);
+        let (key, payload) = self.bytes[start..*end].split_at(*key_length);
+        Some(Fingerprint::new(*offset, timestamp.to_millis(), key, payload))
     }
 
     /// Its size, as the number of small records that would fill as much of a batch.

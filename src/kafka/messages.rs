@@ -3,13 +3,14 @@
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 
+use futures::future::{Either, select};
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::inbox::Delivery;
 use super::message::Batch;
 use super::threads::Threads;
 use super::{ConsumerError, Message};
-use crate::set::Key;
+use crate::set::{Key, sleep};
 use crate::stream::progress::Partition;
 use crate::stream::{Cancelling, Input, Keep, Keys, Process, Records, Section, Unit};
 
@@ -90,15 +91,21 @@ where
     ///
     /// # Errors
     ///
-    /// [`ConsumerError::Commit`] if the last commit failed.
+    /// [`ConsumerError::Commit`] if the last commit failed, or the brokers have not answered
+    /// within `socket.timeout.ms`.
     ///
     /// # Cancel safety
     ///
     /// Once it has been polled, the consumer goes on closing without it.
     pub async fn close(mut self) -> Result<(), ConsumerError> {
-        let outcome = self.intake().buffer.input.threads.outcome();
+        let threads = &mut self.intake().buffer.input.threads;
+        let (outcome, patience) = (threads.outcome(), threads.member.settings.patience);
         drop(self);
         let Some(outcome) = outcome else { return Ok(()) };
-        outcome.await.unwrap_or(Err(ConsumerError::Fatal(Code::Fail)))
+        // librdkafka can take minutes to give up on a commit.
+        match select(outcome, sleep(patience)).await {
+            Either::Left((outcome, _)) => outcome.unwrap_or(Err(ConsumerError::Fatal(Code::Fail))),
+            Either::Right(_) => Err(ConsumerError::Commit(Code::OperationTimedOut)),
+        }
     }
 }

@@ -2,8 +2,10 @@
 
 mod assignment;
 mod callbacks;
+mod commit;
 mod consumer;
 mod error;
+mod fingerprint;
 mod group;
 mod inbox;
 mod jumps;

@@ -81,6 +81,10 @@ impl Poller<'_> {
         }
         self.member.pass_markers(self.client);
         self.look_for_losses();
+        for mismatched in self.member.assignments().iter().filter(|it| it.progress.is_mismatched())
+        {
+            self.member.restart(self.client, mismatched);
+        }
         self.rejoin();
         self.upkeep_at = Instant::now();
     }
@@ -162,6 +166,7 @@ impl Poller<'_> {
     fn flush(&mut self) {
         if let Some(batch) = self.batch.take() {
             self.is_prefetch_unbounded = batch.has_large_headers_or_keys();
+            batch.fingerprint().into_iter().for_each(|last| batch.assignment.note_last(last));
             self.member.inbox.send(Delivery::Records(batch));
         }
     }

@@ -27,6 +27,8 @@ const SECRETS: [&str; 7] = ["password", "passphrase", "secret", "pem", "jaas", "
 
 /// What the consumer itself goes by.
 pub(super) struct Settings {
+    /// librdkafka's, with the defaults added.
+    pub config: ClientConfig,
     pub topics: Vec<String>,
     pub commit_interval: Duration,
     pub revoke_grace: Duration,
@@ -77,7 +79,7 @@ pub(super) fn complete(
     topics: &[&str],
     commit_interval: Duration,
     revoke_grace: Duration,
-) -> Result<(ClientConfig, Settings), ConsumerError> {
+) -> Result<Settings, ConsumerError> {
     if given.get("group.id").is_none_or(str::is_empty) {
         return Err(refused("group.id", "a consumer group needs a name"));
     }
@@ -123,7 +125,7 @@ pub(super) fn complete(
     }
     let topics = topics.iter().map(|&topic| topic.to_owned()).collect();
     let patience = time("socket.timeout.ms").unwrap_or_default();
-    Ok((config, Settings { topics, commit_interval, revoke_grace, reset, patience }))
+    Ok(Settings { config, topics, commit_interval, revoke_grace, reset, patience })
 }
 
 /// `rdkafka` quotes the values that it refuses.

@@ -3,17 +3,22 @@
 //! librdkafka would look that up itself, but leaves a partition silent if the look-up fails, and
 //! does not always check the offset's leader epoch. So it is done here, inside the rebalance.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{CommitMode, Consumer as _};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
-use rdkafka::{Offset, TopicPartitionList};
+use rdkafka::topic_partition_list::TopicPartitionListElem;
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
-use super::ConsumerError;
+use super::assignment::Assignment;
+use super::commit::Commit;
 use super::error::code_of;
 use super::group::{Client, Member};
 use super::offsets::{self, absolute};
 use super::settings::Reset;
+use super::{ConsumerError, fingerprint};
 
 /// How long a rebalance is held up, before the member gives its partitions back.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -29,6 +34,40 @@ pub(super) struct Starts {
 }
 
 impl Starts {
+    /// Each has its commit's snapshot, if its log is still the one that that was taken of.
+    pub fn assignments(&self, config: &ClientConfig) -> Vec<Arc<Assignment>> {
+        let entries = self.all.elements();
+        let read = |entry: &TopicPartitionListElem<'_>| {
+            // `rdkafka` panics on metadata that is not UTF-8, which Apache Kafka never returns.
+            let metadata = catch_unwind(AssertUnwindSafe(|| entry.metadata())).unwrap_or_default();
+            Some(Commit::read(absolute(entry.offset())?, metadata))
+        };
+        let starts: Vec<_> =
+            entries.iter().map(|it| ((it.topic(), it.partition()), read(it))).collect();
+        let last = |commit: &Option<Commit>| Some(commit.as_ref()?.beyond.as_ref()?.1);
+        let expected = starts.iter().filter_map(|(name, commit)| Some((*name, last(commit)?)));
+        let confirmed =
+            fingerprint::confirm(config, expected.collect(), TIMEOUT).unwrap_or_default();
+        let assignment = |((topic, partition), mut commit): (_, Option<Commit>)| {
+            if !confirmed.contains(&(topic, partition))
+                && commit.as_mut().and_then(|commit| commit.beyond.take()).is_some()
+            {
+                tracing::warn!(
+                    topic,
+                    partition,
+                    "the log may have changed, so its snapshot is ignored"
+                );
+            }
+            Assignment::new(topic, partition, commit)
+        };
+        starts.into_iter().map(assignment).collect()
+    }
+
+    /// The offsets alone. librdkafka would keep their metadata, and put it in every later commit.
+    pub fn offsets(&self) -> KafkaResult<TopicPartitionList> {
+        TopicPartitionList::from_topic_map(&self.all.to_topic_map())
+    }
+
     /// Has librdkafka check each commit against the leader's epochs, which a seek makes it do. If
     /// the log has since been truncated, the partition goes back to where that was.
     pub fn validate(&self, client: &Client) -> KafkaResult<()> {

@@ -34,7 +34,7 @@ async fn a_failed_record_is_committed_only_once_it_is_settled() {
     for _ in 0..5 {
         failed.extend(next(&mut outputs).await.err().and_then(|error| error.into_record()));
     }
-    until(|| status.partitions()[0].committed.is_some()).await;
+    until(|| status.partitions()[0].committed == Some(1)).await;
     assert_eq!(cluster.committed(&topic, 0), Some(1));
 
     drop(failed.pop());
@@ -114,27 +114,28 @@ async fn a_partition_that_goes_back_part_of_the_way_keeps_its_earlier_unfinished
 async fn a_failed_commit_is_made_up_for_and_a_failed_last_one_is_reported() {
     let (cluster, topic) = one_partition(Cluster::mock(), &["a"]).await;
     let refuse = |times| {
-        let errors = vec![RDKafkaRespErr::RD_KAFKA_RESP_ERR_OFFSET_METADATA_TOO_LARGE; times];
+        let errors = vec![RDKafkaRespErr::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED; times];
         cluster.mock.as_ref().unwrap().request_errors(RDKafkaApiKey::OffsetCommit, &errors);
     };
     refuse(2);
     let consumer = cluster.consumer().commit_interval(OFTEN).subscribe(&[&topic]).unwrap();
     let status = consumer.status();
     let mut outputs = consumer.lock_by_key(&LockSet::new("keys")).process(8, |_| async {});
-    run_until(&mut outputs, || status.partitions().iter().any(|at| at.committed.is_some())).await;
+    run_until(&mut outputs, || status.partitions().iter().any(|at| at.committed == Some(1))).await;
     assert_eq!((status.failed_commits(), cluster.committed(&topic, 0)), (2, Some(1)));
 
     refuse(1000);
     cluster.produce(&topic, 0, &["b"]);
     next(&mut outputs).await.unwrap();
-    let refusal = ConsumerError::Commit(RDKafkaErrorCode::OffsetMetadataTooLarge);
+    let refusal = ConsumerError::Commit(RDKafkaErrorCode::TopicAuthorizationFailed);
     assert_eq!(outputs.close().await, Err(refusal));
 }
 
 #[tokio::test]
 #[ignore = "waits out the session timeout"]
 async fn closing_while_the_broker_is_down_reports_that_nothing_was_committed() {
-    let cluster = Cluster::mock();
+    let mut cluster = Cluster::mock();
+    cluster.config.set("socket.timeout.ms", "20000");
     let topic = cluster.topic("t", 1).await;
     cluster.produce(&topic, 0, &["a"]);
     let consumer = cluster.consumer().commit_interval(OFTEN).subscribe(&[&topic]).unwrap();

@@ -69,10 +69,11 @@ async fn a_stuck_key_holds_up_neither_a_passing_error_nor_the_records_after_it()
     let (cluster, topic) = with_records(Cluster::mock().with_new_protocol(), &keys).await;
     let mut consumer = cluster.offsets(&topic);
     assert_eq!(consumer.next().await, Ok(2));
-    cluster.inject(Fetch, RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED, 1);
+    // librdkafka takes the first reply at the end of the log for that end, whatever its error.
+    cluster.inject(Fetch, RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED, 2);
     assert_eq!(consumer.next().await, Err(Unavailable(Code::TopicAuthorizationFailed)));
     cluster.produce(&topic, 0, &["b"]);
-    assert_eq!(consumer.next().await, Ok(3));
+    assert_eq!(consumer.take(1).await, [3]);
 }
 
 #[tokio::test]

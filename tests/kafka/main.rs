@@ -11,5 +11,6 @@ mod rebalances;
 mod reports;
 mod scheduling;
 mod settings;
+mod snapshots;
 mod start;
 mod support;

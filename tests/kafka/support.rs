@@ -9,7 +9,7 @@ use futures::stream::LocalBoxStream;
 use futures::{Stream, StreamExt};
 use lockset::kafka::rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use lockset::kafka::rdkafka::client::DefaultClientContext;
-use lockset::kafka::rdkafka::consumer::{BaseConsumer, Consumer as _};
+use lockset::kafka::rdkafka::consumer::{BaseConsumer, CommitMode, Consumer as _};
 use lockset::kafka::rdkafka::mocking::MockCluster;
 use lockset::kafka::rdkafka::producer::{
     BaseProducer, BaseRecord, DefaultProducerContext, Producer,
@@ -121,15 +121,30 @@ impl Cluster {
         Offsets { status, outputs: Box::pin(outputs.map(|output| output.map_err(input_error))) }
     }
 
-    /// What the broker has for the group.
+    /// The offset that the broker has for the group.
     pub fn committed(&self, topic: &str, partition: i32) -> Option<i64> {
+        self.commit_of(topic, partition).map(|(offset, _)| offset)
+    }
+
+    /// The same, with its metadata.
+    pub fn commit_of(&self, topic: &str, partition: i32) -> Option<(i64, String)> {
         let client: BaseConsumer = self.config.create().unwrap();
         let mut partitions = TopicPartitionList::new();
         partitions.add_partition(topic, partition);
-        match client.committed_offsets(partitions, PATIENCE).unwrap().elements()[0].offset() {
-            Offset::Offset(offset) => Some(offset),
-            _ => None,
-        }
+        let commits = client.committed_offsets(partitions, PATIENCE).unwrap();
+        let commit = &commits.elements()[0];
+        let Offset::Offset(offset) = commit.offset() else { return None };
+        Some((offset, commit.metadata().to_owned()))
+    }
+
+    /// Commits in partition 0 as another program would, for a group that has no members.
+    pub fn commit(&self, topic: &str, offset: i64, metadata: &str) {
+        let client: BaseConsumer = self.config.create().unwrap();
+        let mut partitions = TopicPartitionList::new();
+        let mut entry = partitions.add_partition(topic, 0);
+        entry.set_offset(Offset::Offset(offset)).unwrap();
+        entry.set_metadata(metadata);
+        client.commit(&partitions, CommitMode::Sync).unwrap();
     }
 }
 

@@ -1,6 +1,7 @@
 //! What only Apache Kafka can show. These need `.ci/kafka`, and so Java.
 
 mod access;
+mod kills;
 mod logs;
 mod members;
 mod outages;

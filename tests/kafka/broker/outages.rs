@@ -3,13 +3,13 @@
 use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
-use std::future::pending;
+use std::future::{pending, ready};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use futures::StreamExt;
-use lockset::kafka::ConsumerError;
 use lockset::kafka::rdkafka::producer::{BaseRecord, DefaultProducerContext, ThreadedProducer};
+use lockset::kafka::{ConsumerError, Message};
 use lockset::{Error, LockSet};
 use tokio::time::sleep;
 
@@ -116,6 +116,16 @@ async fn a_broker_that_is_killed_and_loses_the_end_of_a_log_makes_no_group_skip_
     assert_eq!(between_owners.committed(&short.topic, 0), Some(10));
     let mut running = running.offsets(&short.topic);
     assert_eq!(running.take(10).await.len(), 10);
+    // This one's commit is before the truncation, and its snapshot reaches past it.
+    let with_snapshot = brokers.cluster();
+    let lock = with_snapshot.consumer().subscribe(&[&short.topic]).unwrap();
+    let mut outputs = lock.lock_by(&LockSet::new("all"), Message::offset).process(8, async |it| {
+        if it.offset() == 0 {
+            pending::<()>().await;
+        }
+    });
+    assert_eq!(outputs.by_ref().take(9).filter(|it| ready(it.is_ok())).count().await, 9);
+    outputs.close().await.unwrap();
     // librdkafka has fetched all of this one's log, and still has most of it at the truncation.
     let mut slow = brokers.cluster().with_new_protocol();
     slow.config.set("queued.max.messages.kbytes", "100000");
@@ -142,6 +152,12 @@ async fn a_broker_that_is_killed_and_loses_the_end_of_a_log_makes_no_group_skip_
 
     [&short, &long].iter().for_each(|log| cluster.produce(&log.topic, 0, &["regrown"; 10]));
     assert_eq!(between_owners.offsets(&short.topic).take(5).await, [5, 6, 7, 8, 9]);
+    let lock = with_snapshot.consumer().subscribe(&[&short.topic]).unwrap();
+    let mut outputs =
+        lock.lock_by(&LockSet::new("all"), Message::offset).process(1, offset_unless_stuck);
+    for offset in 0..15 {
+        assert_eq!(next(&mut outputs).await.unwrap(), offset);
+    }
     let mut read = Vec::new();
     while read.last() != Some(&14) {
         read.extend(running.next().await);
