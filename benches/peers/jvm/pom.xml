@@ -5,6 +5,7 @@
   <version>0</version>
 
   <dependencies>
+    <!-- The client that Parallel Consumer is built for. -->
     <dependency>
       <groupId>org.apache.kafka</groupId>
       <artifactId>kafka-clients</artifactId>
