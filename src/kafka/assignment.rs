@@ -18,6 +18,9 @@ const NONE: i64 = -1;
 
 /// A partition that comes back is a new assignment, so late work of the old one commits nothing.
 pub(super) struct Assignment {
+    /// Tells it from every other, for its records on disk.
+    #[cfg(feature = "spill")]
+    pub serial: u64,
     pub topic: String,
     pub partition: i32,
     pub progress: Partition,
@@ -68,6 +71,11 @@ impl Assignment {
         let (snapshot, last) = committed.clone().and_then(|commit| commit.beyond).unzip();
         let offset = committed.as_ref().map_or(NONE, |commit| commit.offset);
         Arc::new(Self {
+            #[cfg(feature = "spill")]
+            serial: {
+                static SERIALS: AtomicU64 = AtomicU64::new(0);
+                SERIALS.fetch_add(1, Ordering::Relaxed)
+            },
             topic: topic.to_owned(),
             partition,
             progress: snapshot.map_or_else(Partition::with_unique_positions, Partition::resume),

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fmt;
-use std::panic::catch_unwind;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use rdkafka::message::{
@@ -24,7 +24,7 @@ struct Parts {
     envelope: Envelope,
 }
 
-struct Envelope {
+pub(super) struct Envelope {
     offset: i64,
     position: u64,
     timestamp: Timestamp,
@@ -37,23 +37,53 @@ struct Envelope {
 
 /// What librdkafka keeps for a header, besides its name and value.
 const HEADER_OVERHEAD: usize = 48;
-/// The most that a broker takes in one record by default.
-const UNKNOWN_SIZE: usize = 1 << 20;
+/// What headers count as if they cannot be read: the most that a broker takes by default, unless
+/// that would be every record's.
+const UNKNOWN_SIZE: usize = if cfg!(panic = "unwind") { 1 << 20 } else { 0 };
 
-fn size_of_headers(headers: &BorrowedHeaders) -> u32 {
-    let size =
-        |it: Header<'_, &[u8]>| HEADER_OVERHEAD + it.key.len() + it.value.map_or(0, <[u8]>::len);
-    let size = if cfg!(panic = "unwind") {
-        // `rdkafka` panics on a name that is not UTF-8, and has no other way to a header's size.
-        catch_unwind(|| headers.iter().map(size).sum()).unwrap_or(UNKNOWN_SIZE)
-    } else {
-        headers.count() * HEADER_OVERHEAD
-    };
-    size.try_into().unwrap_or(u32::MAX)
+/// `None` if `read` meets a name that is not UTF-8. `rdkafka` panics on one, and has no other way to
+/// a header, so where a panic cannot be caught it is not tried.
+pub(super) fn read_headers<T>(read: impl FnOnce() -> T) -> Option<T> {
+    cfg!(panic = "unwind").then(|| catch_unwind(AssertUnwindSafe(read)).ok())?
+}
+
+fn size_of_headers(headers: &OwnedHeaders) -> u32 {
+    let size = |it: Header<'_, &[u8]>| it.key.len() + it.value.map_or(0, <[u8]>::len);
+    let contents = read_headers(|| headers.iter().map(size).sum()).unwrap_or(UNKNOWN_SIZE);
+    (headers.count() * HEADER_OVERHEAD + contents).try_into().unwrap_or(u32::MAX)
+}
+
+impl Envelope {
+    #[inline]
+    pub fn new(
+        offset: i64,
+        position: u64,
+        timestamp: Timestamp,
+        key: Option<&[u8]>,
+        payload: Option<&[u8]>,
+        headers: Option<OwnedHeaders>,
+    ) -> Self {
+        Self {
+            offset,
+            position,
+            timestamp,
+            key_length: key.map_or(0, <[u8]>::len),
+            header_bytes: headers.as_ref().map_or(0, size_of_headers),
+            has_key: key.is_some(),
+            has_payload: payload.is_some(),
+            headers,
+        }
+    }
 }
 
 impl Message {
-    pub(super) fn assignment(&self) -> &Assignment {
+    /// `bytes` are the key and then the payload.
+    #[inline]
+    pub(super) fn new(assignment: Arc<Assignment>, envelope: Envelope, bytes: &[u8]) -> Self {
+        Self(Arc::new(Parts { assignment, bytes: SmallVec::from_slice(bytes), envelope }))
+    }
+
+    pub(super) fn assignment(&self) -> &Arc<Assignment> {
         &self.0.assignment
     }
 
@@ -146,29 +176,20 @@ impl Batch {
     }
 
     pub fn push(&mut self, message: &BorrowedMessage<'_>, position: u64) {
-        let (key, payload, headers) = (message.key(), message.payload(), message.headers());
+        let (key, payload) = (message.key(), message.payload());
         self.bytes.extend_from_slice(key.unwrap_or_default());
         self.bytes.extend_from_slice(payload.unwrap_or_default());
-        let header_bytes = headers.map_or(0, size_of_headers);
-        self.header_bytes += header_bytes as usize;
-        let envelope = Envelope {
-            offset: message.offset(),
-            position,
-            timestamp: message.timestamp(),
-            key_length: key.map_or(0, <[u8]>::len),
-            header_bytes,
-            has_key: key.is_some(),
-            has_payload: payload.is_some(),
-            headers: headers.map(BorrowedHeaders::detach),
-        };
+        let headers = message.headers().map(BorrowedHeaders::detach);
+        let envelope =
+            Envelope::new(message.offset(), position, message.timestamp(), key, payload, headers);
+        self.header_bytes += envelope.header_bytes as usize;
         self.records.push_back((envelope, self.bytes.len()));
     }
 
     pub fn pop(&mut self) -> Option<Message> {
         let (envelope, end) = self.records.pop_front()?;
         let start = std::mem::replace(&mut self.read_to, end);
-        let bytes = SmallVec::from_slice(&self.bytes[start..end]);
-        Some(Message(Arc::new(Parts { assignment: self.assignment.clone(), bytes, envelope })))
+        Some(Message::new(self.assignment.clone(), envelope, &self.bytes[start..end]))
     }
 
     /// Of its last record. None may have been popped.

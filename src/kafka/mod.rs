@@ -16,6 +16,8 @@ mod offsets;
 mod outage;
 mod poller;
 mod settings;
+#[cfg(feature = "spill")]
+mod spill;
 mod start;
 mod status;
 mod threads;

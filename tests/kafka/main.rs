@@ -12,5 +12,7 @@ mod reports;
 mod scheduling;
 mod settings;
 mod snapshots;
+#[cfg(feature = "spill")]
+mod spill;
 mod start;
 mod support;

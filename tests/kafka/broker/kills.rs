@@ -8,6 +8,7 @@ use lockset::LockSet;
 use lockset::kafka::rdkafka::producer::{
     BaseRecord, DefaultProducerContext, Producer, ThreadedProducer,
 };
+use lockset::spill::Backlog;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::time::{Instant, timeout};
 
@@ -16,8 +17,8 @@ use crate::support::{Cluster, PATIENCE, next, offset_unless_stuck};
 
 const RECORDS: i64 = 1_200_000;
 const KILLED_AFTER: i64 = 1_000_000;
-/// One record in this many has the stuck key.
-const STUCK_EVERY: i64 = 100;
+/// One record in this many has the stuck key, which is more than the buffer holds.
+const STUCK_EVERY: i64 = 10;
 const COMMIT_INTERVAL: Duration = Duration::from_millis(500);
 /// Set for the process that is killed, which is the test's own program.
 const TOPIC: &str = "LOCKSET_TEST_KILLED_TOPIC";
@@ -34,7 +35,8 @@ fn group_of(topic: &str) -> Cluster {
 async fn run_until_killed(topic: &str) {
     let consumer = group_of(topic).consumer().commit_interval(COMMIT_INTERVAL);
     let lock = consumer.subscribe(&[topic]).unwrap().lock_by_key(&LockSet::new("keys"));
-    let mut outputs = lock.process(64, offset_unless_stuck);
+    let mut outputs =
+        lock.spill_to(&Backlog::temporary().unwrap()).process(64, offset_unless_stuck);
     let start = Instant::now();
     loop {
         let offset = next(&mut outputs).await.unwrap();

@@ -11,6 +11,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use lockset::LockSet;
 use lockset::kafka::{ClientConfig, Consumer};
+use lockset::spill::Backlog;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
@@ -49,7 +50,10 @@ async fn run(is_warm_up: bool) {
     config.set("bootstrap.servers", text("BROKERS")).set("group.id", group);
     let consumer = Consumer::builder(config.set("group.instance.id", "only"));
     let lock = consumer.subscribe(&[&topic]).unwrap();
-    let lock = lock.lock_by(&LockSet::new("keys"), Record::key_of);
+    let mut lock = lock.lock_by(&LockSet::new("keys"), Record::key_of);
+    if is_stuck {
+        lock = lock.spill_to(&Backlog::temporary().unwrap());
+    }
     let mut outputs = lock.process(number("CONCURRENCY") as usize, |message| async move {
         let record = Record::read(&message);
         if audit.borrow().began.is_none() {
