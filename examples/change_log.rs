@@ -1,169 +1,225 @@
-//! Applies a change log with retries and a checkpoint, is killed, and resumes with no gap.
+//! Applies a change log to SQLite in batches, is killed, and resumes from a snapshot.
 //!
-//! `cargo run --example change_log` runs the applier as a child process, kills it twice part of the
-//! way through, lets a third finish, and checks the replica.
+//! `cargo run --features sqlite --example change_log` runs the applier as a child process, kills it
+//! twice part of the way through, lets a third finish, and compares the replica with a serial run.
 //!
-//! Delivery is at least once: what was applied after the last saved checkpoint is applied again.
-//! Whoever reads the replica skips those repeats, which are at or before their row's last position.
+//! Each change to a row reads its table's key and writes its row's. A change of schema writes the
+//! table's key, and so waits for all before it, and goes before all after it.
 
-use std::collections::HashMap;
 use std::error::Error;
-use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use lockset::backon::ExponentialBuilder;
 use lockset::{Checkpoint, LockSet, LockStreamExt};
+use rusqlite::{Connection, OptionalExtension, params};
 
-const CHANGES: u64 = 3_000;
-const ROWS: u64 = 50;
-const SAVE_EVERY: usize = 100;
+type Failure = Box<dyn Error + Send + Sync>;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+const TABLES: [&str; 2] = ["orders", "customers"];
+const CHANGES: u64 = 40_000;
+
+#[derive(Clone, Copy)]
 struct Change {
     position: u64,
-    row: u64,
+    table: &'static str,
+    /// The table's one column is named `value_0`, and then `value_1`, and so on.
+    column: u64,
+    kind: Kind,
+}
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Upsert { row: u32, value: i64 },
+    Delete { row: u32 },
+    RenameColumn,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Key {
+    Table(&'static str),
+    Row(&'static str, u32),
+}
+
+impl Change {
+    fn row(&self) -> Option<u32> {
+        match self.kind {
+            Kind::Upsert { row, .. } | Kind::Delete { row } => Some(row),
+            Kind::RenameColumn => None,
+        }
+    }
+
+    fn keys(&self) -> impl Iterator<Item = Key> + use<> {
+        [Key::Table(self.table)].into_iter().chain(self.row().map(|row| Key::Row(self.table, row)))
+    }
 }
 
 /// The source, whose positions skip as a database's do.
 fn change_log() -> impl Iterator<Item = Change> {
-    let mut random = fastrand::Rng::with_seed(1);
-    (1..=CHANGES).map(move |n| Change { position: n * 10, row: random.u64(..ROWS) })
+    let (mut random, mut columns) = (fastrand::Rng::with_seed(1), [0; 2]);
+    (1..=CHANGES).map(move |nth| {
+        let (table, row) = (random.usize(..2), random.u32(..2_000));
+        let kind = match random.u32(..2_000) {
+            0 => Kind::RenameColumn,
+            1..200 => Kind::Delete { row },
+            _ => Kind::Upsert { row, value: random.i64(..) },
+        };
+        let change =
+            Change { position: 10 * nth, table: TABLES[table], column: columns[table], kind };
+        columns[table] += u64::from(change.row().is_none());
+        change
+    })
 }
 
-/// The source falls quiet at `lull_at`, so that an applier cannot finish before it is killed.
-async fn deliver(change: Change, lull_at: u64) -> Change {
-    if change.position == lull_at {
-        tokio::time::sleep(Duration::from_secs(60)).await;
-    }
-    change
+fn open_replica(path: &Path) -> rusqlite::Result<Connection> {
+    let replica = Connection::open(path)?;
+    replica.execute_batch(
+        "PRAGMA journal_mode = WAL;
+         PRAGMA synchronous = NORMAL;
+         CREATE TABLE IF NOT EXISTS orders (id INTEGER PRIMARY KEY, value_0);
+         CREATE TABLE IF NOT EXISTS customers (id INTEGER PRIMARY KEY, value_0);
+         CREATE TABLE IF NOT EXISTS renames (name TEXT PRIMARY KEY, position INTEGER);
+         CREATE TABLE IF NOT EXISTS progress (id INTEGER PRIMARY KEY, snapshot TEXT);",
+    )?;
+    Ok(replica)
 }
 
-/// The target: a file with a line for each write, behind a connection that is slow and unreliable.
-#[derive(Clone)]
-struct Replica(Arc<File>);
-
-impl Replica {
-    async fn write(self, change: Change, attempt: u32) -> io::Result<()> {
-        tokio::time::sleep(Duration::from_millis(change.position % 7)).await;
-        if change.position.is_multiple_of(13) && attempt < 3 {
-            return Err(io::ErrorKind::ConnectionReset.into());
+/// Applies changes in one transaction.
+///
+/// What finished after the last snapshot comes again. Upserts and deletes can be repeated, but not
+/// across a rename, so a change from before the table's last rename is passed over.
+fn apply(replica: &mut Connection, changes: &[Change]) -> rusqlite::Result<()> {
+    let batch = replica.transaction()?;
+    for &Change { position, table, column, kind } in changes {
+        let mut renamed =
+            batch.prepare_cached("SELECT 1 FROM renames WHERE name = ? AND position >= ?")?;
+        if renamed.exists(params![table, position as i64])? {
+            continue;
         }
-        // Lines of 16 bytes never cross a page, so a kill cannot tear one.
-        (&*self.0).write_all(format!("{:010} {:04}\n", change.position, change.row).as_bytes())
+        match kind {
+            Kind::Upsert { row, value } => {
+                let sql =
+                    format!("INSERT OR REPLACE INTO {table} (id, value_{column}) VALUES (?, ?)");
+                batch.prepare_cached(&sql)?.execute(params![row, value])?
+            }
+            Kind::Delete { row } => batch
+                .prepare_cached(&format!("DELETE FROM {table} WHERE id = ?"))?
+                .execute([row])?,
+            Kind::RenameColumn => {
+                let next = column + 1;
+                batch.execute(
+                    &format!("ALTER TABLE {table} RENAME value_{column} TO value_{next}"),
+                    [],
+                )?;
+                batch.execute(
+                    "INSERT OR REPLACE INTO renames VALUES (?, ?)",
+                    params![table, position as i64],
+                )?
+            }
+        };
     }
+    batch.commit()
 }
 
-fn load_checkpoint(directory: &Path) -> Result<Option<u64>, Box<dyn Error>> {
-    match fs::read_to_string(directory.join("checkpoint")) {
-        Ok(text) => Ok(Some(text.parse()?)),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(error.into()),
-    }
-}
+/// Applies the log from where the replica has got to, and prints how many changes that has been so far.
+/// The source falls quiet after `lull_at`, so that an applier cannot finish before it is killed.
+async fn applier(path: &Path, lull_at: u64) -> Result<(), Failure> {
+    let replica = open_replica(path)?;
+    let stored: Option<String> =
+        replica.query_row("SELECT snapshot FROM progress", [], |row| row.get(0)).optional()?;
+    let checkpoint = match stored {
+        Some(text) => Checkpoint::resume(text.parse()?),
+        None => Checkpoint::for_unique_positions(),
+    };
+    let after = checkpoint.position();
+    let changes = stream::iter(
+        change_log().skip_while(move |change| Some(change.position) <= after),
+    )
+    .then(move |change| async move {
+        if change.position > lull_at {
+            tokio::time::sleep(Duration::from_secs(600)).await;
+        }
+        change
+    });
 
-/// The rename makes it atomic. To survive a power cut too, sync the replica and this file first.
-fn save_checkpoint(directory: &Path, checkpoint: &Checkpoint) -> io::Result<()> {
-    let Some(position) = checkpoint.position() else { return Ok(()) };
-    fs::write(directory.join("checkpoint.new"), position.to_string())?;
-    fs::rename(directory.join("checkpoint.new"), directory.join("checkpoint"))?;
-    writeln!(io::stdout(), "{position}")
-}
-
-#[tokio::main]
-async fn apply(directory: &Path, lull_at: u64) -> Result<(), Box<dyn Error>> {
-    let resume_after = load_checkpoint(directory)?;
-    let file = File::options().create(true).append(true).open(directory.join("replica"))?;
-    let replica = Replica(Arc::new(file));
-    let rows = LockSet::<u64>::new("rows");
-    let checkpoint = Checkpoint::for_unique_positions();
-    let backoff = ExponentialBuilder::new().with_min_delay(Duration::from_millis(2));
-
-    let mut applied = stream::iter(change_log().filter(move |c| Some(c.position) > resume_after))
-        .then(move |change| deliver(change, lull_at))
-        .lock_by(&rows, |change| change.row)
-        .lease(Duration::from_secs(30))
-        .try_process(32, move |change, attempt| replica.clone().write(change, attempt.number()))
-        .retry(backoff, |error| error.kind() == io::ErrorKind::ConnectionReset)
+    // SQLite has one writer. With a server, each section would take a connection from a pool.
+    let replica = Arc::new(Mutex::new(replica));
+    let (keys, writer) = (LockSet::<Key>::new("replica"), replica.clone());
+    let mut applied = changes
+        .lock_all_by(&keys, Change::keys)
+        .shared_if(|change, key| matches!(key, Key::Table(_)) && change.row().is_some())
+        .in_batches(256)
+        .try_process(4, move |batch, _| {
+            let writer = writer.clone();
+            async move { apply(&mut writer.lock().unwrap(), &batch).map(|()| batch.len()) }
+        })
+        .split_on_failure()
         .checkpoint(&checkpoint, |change| change.position)
-        .spawned()
+        .spawned_blocking()
         .enumerate();
-    while let Some((count, outcome)) = applied.next().await {
-        // A change that fails for good is not settled, so the next run starts with it.
-        outcome?;
-        if count % SAVE_EVERY == 0 {
-            save_checkpoint(directory, &checkpoint)?;
+    let mut count = 0;
+    while let Some((nth, outcome)) = applied.next().await {
+        count += outcome.map_err(|error| error.to_string())?;
+        if nth % 10 == 0 {
+            let save = "INSERT OR REPLACE INTO progress VALUES (0, ?)";
+            replica.lock().unwrap().execute(save, [checkpoint.snapshot().to_string()])?;
         }
+        println!("{count}");
     }
-    Ok(save_checkpoint(directory, &checkpoint)?)
-}
-
-/// Runs the applier, and kills it once it has saved a checkpoint beyond `kill_after`.
-fn run_applier(directory: &Path, kill_after: Option<u64>) -> Result<(), Box<dyn Error>> {
-    let lull_at = kill_after.map_or(u64::MAX, |position| position + CHANGES * 2);
-    let mut command = Command::new(std::env::current_exe()?);
-    let mut child =
-        command.arg(directory).arg(lull_at.to_string()).stdout(Stdio::piped()).spawn()?;
-    let mut saved = BufReader::new(child.stdout.take().ok_or("no pipe")?).lines();
-    for position in saved.by_ref() {
-        let position: u64 = position?.parse()?;
-        if kill_after.is_some_and(|limit| position > limit) {
-            child.kill()?;
-            break;
-        }
-    }
-    let status = child.wait()?;
-    assert_eq!(status.success(), kill_after.is_none(), "the applier ended with {status}");
     Ok(())
 }
 
-/// Checks that each row got its changes in order with no gap, and that all up to `checkpoint` are
-/// there. Returns the numbers of changes and of repeats.
-fn check_replica(directory: &Path, checkpoint: u64) -> Result<(usize, usize), Box<dyn Error>> {
-    let mut rows = HashMap::<u64, Vec<u64>>::new();
-    let mut repeats = 0;
-    for line in fs::read_to_string(directory.join("replica"))?.lines() {
-        let (position, row) = line.split_once(' ').ok_or("a torn line")?;
-        let (position, history) = (position.parse()?, rows.entry(row.parse()?).or_default());
-        if history.last() < Some(&position) {
-            history.push(position);
-        } else {
-            repeats += 1;
-        }
+/// Runs an applier, and kills it once it has applied `kill_after` changes. Returns how many it had.
+fn run_child(path: &Path, lull_at: u64, kill_after: u64) -> Result<u64, Failure> {
+    let mut command = Command::new(std::env::current_exe()?);
+    let mut child = command.arg(path).arg(lull_at.to_string()).stdout(Stdio::piped()).spawn()?;
+    let (mut lines, mut count) = (BufReader::new(child.stdout.take().ok_or("no pipe")?).lines(), 0);
+    while count < kill_after
+        && let Some(line) = lines.next()
+    {
+        count = line?.parse()?;
     }
-    for row in 0..ROWS {
-        let history = rows.entry(row).or_default();
-        let expected: Vec<_> = change_log().filter(|c| c.row == row).map(|c| c.position).collect();
-        assert!(expected.starts_with(history), "row {row} has a gap or is out of order");
-        let missing = expected.get(history.len());
-        assert!(
-            missing.is_none_or(|first| *first > checkpoint),
-            "the checkpoint passed {missing:?}"
-        );
+    if count >= kill_after {
+        child.kill()?;
     }
-    Ok((rows.values().map(Vec::len).sum(), repeats))
+    if child.wait()?.success() || count >= kill_after {
+        Ok(count)
+    } else {
+        Err("the applier failed".into())
+    }
 }
 
-fn main() -> Result<(), Box<dyn Error>> {
-    if let [_, directory, lull_at] = &std::env::args().collect::<Vec<_>>()[..] {
-        return apply(Path::new(directory), lull_at.parse()?);
+/// Each table's column, and its rows.
+fn contents(replica: &Connection, table: &str) -> rusqlite::Result<(String, Vec<(u32, i64)>)> {
+    let mut select = replica.prepare(&format!("SELECT * FROM {table} ORDER BY id"))?;
+    let rows = select.query_map([], |row| row.try_into())?.collect::<Result<_, _>>()?;
+    Ok((select.column_name(1)?.to_owned(), rows))
+}
+
+#[tokio::main]
+async fn main() -> Result<(), Failure> {
+    if let [path, lull_at] = &Vec::from_iter(std::env::args().skip(1))[..] {
+        return applier(path.as_ref(), lull_at.parse()?).await;
     }
     let directory = tempfile::tempdir()?;
-    let (mut saved, mut changes, mut repeats) = (0, 0, 0);
-    for kill_after in [Some(CHANGES * 2), Some(CHANGES * 6), None] {
-        run_applier(directory.path(), kill_after)?;
-        let may_repeat = repeats + changes - (saved / 10) as usize;
-        saved = load_checkpoint(directory.path())?.ok_or("no checkpoint was saved")?;
-        (changes, repeats) = check_replica(directory.path(), saved)?;
-        assert!(repeats <= may_repeat, "the applier did not resume from its checkpoint");
-        let ending = if kill_after.is_some() { "killed" } else { "finished" };
-        println!("{ending} at checkpoint {saved}: {changes} changes applied, {repeats} repeats");
+    let path = directory.path().join("replica.db");
+    for lull_at in [150_000, 300_000] {
+        println!("killed after {} changes", run_child(&path, lull_at, 10_000)?);
     }
-    assert_eq!((changes as u64, saved), (CHANGES, CHANGES * 10));
-    println!("every row has all its changes, in order");
+    println!("finished after {} more", run_child(&path, u64::MAX, u64::MAX)?);
+
+    let (replica, mut serial) = (open_replica(&path)?, open_replica(":memory:".as_ref())?);
+    apply(&mut serial, &Vec::from_iter(change_log()))?;
+    for table in TABLES {
+        let (column, rows) = contents(&replica, table)?;
+        println!("{table} has {} rows, in the column {column}", rows.len());
+        if (column, rows) != contents(&serial, table)? {
+            return Err(format!("{table} differs from a serial run of {CHANGES} changes").into());
+        }
+    }
+    println!("The replica equals a serial run of {CHANGES} changes.");
     Ok(())
 }

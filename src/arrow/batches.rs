@@ -8,6 +8,7 @@ use arrow_array::RecordBatch;
 use arrow_buffer::BooleanBuffer;
 use futures::TryStream;
 
+use super::key::Rejects;
 use super::row_key::RowKey;
 use super::segments::Segments;
 use super::{BatchKey, LockedBatch, select};
@@ -15,7 +16,7 @@ use crate::set::{Holds, LockSet};
 use crate::stream::buffer::{Arrivals, Buffer, Codec, NO_CODEC, Pairable, Returned, Slot};
 use crate::stream::error::Cause;
 use crate::stream::progress::{Origin, Tracker};
-use crate::table::{HoldId, WaiterId, Waiting};
+use crate::table::{Access, HashedKey, HoldId, WaiterId, Waiting};
 
 /// Marks the slot of a row that is still in the batch that has just been read. The rest of the slot
 /// is its row number. Most rows start at once, and so never need a lasting slot.
@@ -23,11 +24,14 @@ const JUST_READ: Slot = 1 << 31;
 
 pub(super) type Position = Box<dyn FnMut(&RecordBatch, usize) -> u64 + Send>;
 
+pub(super) type IsShared = Box<dyn FnMut(&RecordBatch, usize, usize) -> bool + Send>;
+
 /// The [`Buffer`] of a Lock on the rows of the batches of `S`.
 pub struct Batches<S> {
     input: Pin<Box<S>>,
     pub(super) key: BatchKey,
     pub(super) position: Option<Position>,
+    pub(super) is_shared: Option<IsShared>,
     pub(crate) codec: Option<Box<dyn Codec<RecordBatch>>>,
     segments: Segments,
     keyless: VecDeque<Returned<RecordBatch>>,
@@ -36,12 +40,25 @@ pub struct Batches<S> {
 impl<S> Batches<S> {
     pub(super) fn new(input: S, key: BatchKey) -> Self {
         let (input, segments, keyless) = (Box::pin(input), Segments::new(), VecDeque::new());
-        Self { input, key, position: None, codec: None, segments, keyless }
+        Self { input, key, position: None, is_shared: None, codec: None, segments, keyless }
     }
 
     #[cfg(feature = "_store")]
     pub(crate) fn key_schema(&self) -> arrow_schema::SchemaRef {
         self.key.set.schema.clone()
+    }
+
+    fn compute_keys(&mut self, batch: &RecordBatch, keys: &mut Vec<HashedKey<RowKey>>) -> Rejects {
+        let rejects = self.key.compute(batch, keys);
+        if let Some(is_shared) = &mut self.is_shared {
+            let is_rejected = |row| rejects.iter().any(|(rows, _)| rows.value(row));
+            for (row, keys) in keys.chunks_mut(self.key.sources.len()).enumerate() {
+                for (nth, key) in keys.iter_mut().enumerate().filter(|_| !is_rejected(row)) {
+                    key.access = Access::shared_if(is_shared(batch, row, nth));
+                }
+            }
+        }
+        rejects
     }
 
     /// Lists the rows of a batch as arrivals, but for those that have no key or that a snapshot skips.
@@ -51,7 +68,7 @@ impl<S> Batches<S> {
         arrivals: &mut Arrivals<RowKey>,
         mut tracker: Option<&mut Tracker>,
     ) {
-        let mut rejects = self.key.compute(&batch, &mut arrivals.keys);
+        let mut rejects = self.compute_keys(&batch, &mut arrivals.keys);
         let (rows, keys_per_row) = (batch.num_rows(), self.key.sources.len());
         let mut left_out = rejects.iter().map(|(rows, _)| rows.clone()).reduce(|a, b| &a | &b);
         let mut origins: Vec<Option<Origin>> = Vec::new();
@@ -186,7 +203,7 @@ impl<S: TryStream<Ok = RecordBatch>> Buffer for Batches<S> {
         arrivals: &mut Arrivals<RowKey>,
     ) -> Result<Slot, String> {
         let (row, mut keys) = (self.codec.as_mut().expect(NO_CODEC).decode(bytes)?, Vec::new());
-        if let Some((_, error)) = self.key.compute(&row, &mut keys).pop() {
+        if let Some((_, error)) = self.compute_keys(&row, &mut keys).pop() {
             return Err(error.to_string());
         }
         self.segments.open(row);

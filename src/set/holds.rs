@@ -8,7 +8,7 @@ use std::task::Poll;
 use smallvec::SmallVec;
 
 use super::{LockSet, STEPS_BETWEEN_BREAKS, Shared};
-use crate::table::{HoldId, Reason};
+use crate::table::{HoldId, Nanos, Reason};
 
 /// The hold's lease has ended, or it was released by force.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,6 +74,15 @@ impl<K> super::TableAccess<'_, K> {
         if !ids.is_empty() {
             self.release_each(ids);
         }
+    }
+
+    /// [Pauses](crate::table::Table::pause) a hold, with a delay that starts at the clock's present time.
+    pub fn pause_from_now(&mut self, id: HoldId, tag: u32, delay: Option<Nanos>) {
+        self.read_clock();
+        self.pause(id, tag, delay);
+        // A delay of zero needs no timer.
+        let now = self.now();
+        self.advance(now);
     }
 
     pub fn cancel_all(&mut self, ids: &[HoldId]) {

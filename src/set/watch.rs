@@ -17,7 +17,7 @@ pub(super) struct Watched {
     /// The tasks that await the hold's loss, each with the number of its future.
     wakers: Vec<(u64, Waker)>,
     second: Option<Arc<dyn SecondHold>>,
-    at_end: Option<Box<dyn FnOnce() + Send>>,
+    at_end: Vec<Box<dyn FnOnce() + Send>>,
 }
 
 impl Watched {
@@ -27,7 +27,7 @@ impl Watched {
 
     pub fn end(&mut self) {
         self.second = None;
-        self.at_end.take().into_iter().for_each(|call| call());
+        self.at_end.drain(..).for_each(|call| call());
         self.take_wakers().for_each(Waker::wake);
     }
 }
@@ -66,7 +66,8 @@ impl<K> TableAccess<'_, K> {
         if !self.watch(hold) {
             return Some(call);
         }
-        self.state().watched.entry(hold).or_default().at_end.replace(call)
+        self.state().watched.entry(hold).or_default().at_end.push(call);
+        None
     }
 
     /// Attaches the second grant of `lead` to a hold that has just been granted beside it.

@@ -16,7 +16,7 @@ pub trait AfterProcess {}
 pub trait BeforeProcess {}
 
 #[diagnostic::on_unimplemented(
-    message = "a Lock in chunks is not a stream: follow it with `process` or `try_process`",
+    message = "a Lock in chunks or batches is not a stream: follow it with `process` or `try_process`",
     label = "put `process` or `try_process` before this"
 )]
 pub trait AfterSections {}
@@ -36,14 +36,14 @@ macro_rules! misplaced {
 impl<B: Buffer, M> Lock<B, M> {
     misplaced!(AfterProcess:
         retry(X, Y), checkpoint(X, Y), in_input_order(X), on_failure(X),
-        retry_ended_leases(), max_running_per_group(X), spawned(), spawned_blocking()
+        retry_ended_leases(), split_on_failure(), max_running_per_group(X), spawned(), spawned_blocking()
     );
 }
 
 impl<B: Buffer, S: Section<B::Work>, M: Keep<B::Work>> Process<B, S, M> {
     misplaced!(BeforeProcess:
         named(X), lag(X), owner(X), max_waiting(X), max_held(X), refuse_when_full(), max_waiting_per_key(X),
-        max_wait(X), lease(X), drain_on(X, Y), shared_if(X), in_chunks(X), on_store(X), spill_to(X),
+        max_wait(X), lease(X), drain_on(X, Y), shared_if(X), in_chunks(X), in_batches(X), on_store(X), spill_to(X),
         with_error_port(), fair_by(X), rate_per_key(X), rate_per_key_by(X), max_buffered_bytes(X, Y)
     );
 }

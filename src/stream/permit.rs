@@ -2,6 +2,7 @@
 
 use std::ops::{Deref, DerefMut};
 
+use super::buffer::split_off;
 use super::error::HandedBack;
 use super::intake::PermitParts;
 use super::progress::Origins;
@@ -30,6 +31,8 @@ pub(super) struct Parts<K> {
     holds: Vec<HoldId>,
     /// The token of its second grant, if it has one.
     second_token: Option<u64>,
+    /// If it is a piece of a batch, the token of the whole, below which a receiver may refuse it.
+    token_of_whole: Option<u64>,
     pub origins: Origins,
 }
 
@@ -47,7 +50,7 @@ impl<K> Spares<K> {
         let mut permit = self.0.pop().unwrap_or_else(|| Permit::empty(set));
         push_all(&mut permit.holds, holds);
         permit.second_token = tokens.and_then(|tokens| tokens.into_iter().max());
-        permit.origins = origins;
+        (permit.token_of_whole, permit.origins) = (None, origins);
         permit
     }
 
@@ -91,7 +94,13 @@ impl<K> Permit<K> {
     #[cold]
     fn empty(set: &LockSet<K>) -> Self {
         let (holds, origins) = (Vec::with_capacity(1), Origins::default());
-        Self(Box::new(Parts { set: set.clone(), holds, second_token: None, origins }))
+        Self(Box::new(Parts {
+            set: set.clone(),
+            holds,
+            second_token: None,
+            token_of_whole: None,
+            origins,
+        }))
     }
 
     pub fn set(&self) -> &LockSet<K> {
@@ -118,17 +127,14 @@ impl<K> Permit<K> {
         if self.second_token.is_some() { self.for_each_hold(|_, _| {}) } else { Ok(()) }
     }
 
-    /// Keeps the keys through a back-off. The table tells of `tag` when the next attempt is due.
-    pub fn pause(&self, tag: u32, delay: Nanos) -> Result<(), Stop> {
+    /// Keeps the keys through a back-off. The table tells of `tag` when the next attempt is due,
+    /// if there is a `delay`.
+    pub fn pause(&self, tag: u32, delay: Option<Nanos>) -> Result<(), Stop> {
         if self.origins.is_revoked() {
             return Err(Stop::Revoked);
         }
         self.for_each_hold(|table, hold| {
-            table.read_clock();
-            table.pause(hold, tag, (hold == self.holds[0]).then_some(delay));
-            // A delay of zero needs no timer.
-            let now = table.now();
-            table.advance(now);
+            table.pause_from_now(hold, tag, delay.filter(|_| hold == self.holds[0]));
         })
     }
 
@@ -169,9 +175,26 @@ impl<K> Permit<K> {
 
 impl<K: Key> Permit<K> {
     pub fn attempt(&self, number: u32) -> Attempt {
+        Attempt::new(self.set.renewer(), self.holds[..].into(), self.token(), number)
+    }
+
+    fn token(&self) -> u64 {
         let own_token = || self.holds.iter().map(|hold| hold.serial()).max().unwrap_or_default();
-        let token = self.second_token.unwrap_or_else(own_token);
-        Attempt::new(self.set.renewer(), self.holds[..].into(), token, number)
+        self.second_token.or(self.token_of_whole).unwrap_or_else(own_token)
+    }
+
+    /// Takes out the records that `stays` does not pick.
+    pub fn split_off(&mut self, stays: &[bool]) -> Self {
+        let mut other = Self::empty(&self.set);
+        self.token_of_whole = Some(self.token());
+        (other.second_token, other.token_of_whole) = (self.second_token, self.token_of_whole);
+        other.holds = split_off(&mut self.holds, stays);
+        other.origins = self.origins.split_off(stays);
+        other
+    }
+
+    pub fn is_a_piece(&self) -> bool {
+        self.token_of_whole.is_some()
     }
 
     /// Gives `work` those of the keys that have not been taken by force.

@@ -146,4 +146,35 @@ impl<I: Input, K: Key, F: Keys<I::Record, K>, M: Mode> Lock<Records<I, K, F>, M>
         self.intake.set_chunk_limit(limit);
         Lock::from_intake(self.intake.into_inner().map_buffer(Records::into_many))
     }
+
+    /// Gives each section of `process` a `Vec` of up to `limit` records of many keys, so that one
+    /// round trip to a database can serve them all. The records that wait for a key go in the same
+    /// batch as the one that has it, in order, and a key is in one batch at a time unless all of
+    /// them only read it.
+    ///
+    /// Nothing waits for a batch to fill: the Lock reads up to `limit` records for each free worker,
+    /// and takes what is ready. A writer never shares a batch with readers of its key, so a change
+    /// of schema is a barrier. A batch has one lease and one token. It fails, is retried and is handed
+    /// back as a whole, unless it is [split](crate::Process::split_on_failure).
+    ///
+    /// ```
+    /// use futures::{StreamExt, stream};
+    /// use lockset::{LockSet, LockStreamExt};
+    ///
+    /// # futures::executor::block_on(async {
+    /// let rows = LockSet::<u64>::new("rows");
+    /// let batches: Vec<_> = stream::iter([(7, "insert"), (8, "insert"), (7, "update")])
+    ///     .lock_by(&rows, |change| change.0)
+    ///     .in_batches(256)
+    ///     .process(8, |batch| async move { batch })
+    ///     .collect()
+    ///     .await;
+    /// assert_eq!(batches, [[(7, "insert"), (7, "update"), (8, "insert")]]);
+    /// # });
+    /// ```
+    #[track_caller]
+    pub fn in_batches(mut self, limit: usize) -> Lock<Records<I, K, F, Many>, M> {
+        self.intake.set_batch_limit(limit);
+        Lock::from_intake(self.intake.into_inner().map_buffer(Records::into_many))
+    }
 }

@@ -89,12 +89,6 @@ impl<K> Entry<K> {
     pub fn admits(&self, access: Access) -> bool {
         self.holders.is_empty() || (access == Access::Shared && self.held_as == Access::Shared)
     }
-
-    /// Whether a newcomer could be granted without passing anyone.
-    #[inline]
-    pub fn is_free_for(&self, access: Access) -> bool {
-        self.queue.is_empty() && self.admits(access)
-    }
 }
 
 /// A chained hash table that grows and shrinks a few buckets at a time (linear hashing).
@@ -280,7 +274,8 @@ impl<K: Eq> Table<K> {
             return (Claim { key: self.keys.insert(hash, key), access }, true);
         };
         self.keys.discard(key);
-        (self.copy_claim(Claim { key: id, access }), self.keys[id].is_free_for(access))
+        let claim = self.copy_claim(Claim { key: id, access });
+        (claim, self.is_key_free(claim))
     }
 
     /// Fills `claims` for a request. A repeated key counts once, and is shared only if every

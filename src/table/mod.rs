@@ -6,7 +6,8 @@
 //! ```
 //!
 //! A *client* makes requests. A request has a *claim* on each of its keys, and a *tag*, which is
-//! the client's own number for it. It is granted as a *hold* once it heads all its queues.
+//! the client's own number for it. It is granted as a *hold* once nothing that it conflicts with is
+//! ahead of it on any of them.
 //!
 //! Requests, releases and the time ([`Table::advance`]) go in. Nothing is ever called back, so
 //! after any of them the caller collects what came of it:
@@ -15,6 +16,7 @@
 //! - [`Table::poll_notice`], for what the table's owner has to do;
 //! - [`Table::unused_keys`], for the keys that it has to drop.
 
+mod chunks;
 mod client;
 mod counters;
 mod deadlines;
@@ -35,6 +37,7 @@ mod tokens;
 
 use std::collections::{BTreeSet, VecDeque};
 
+pub use chunks::Followers;
 pub use client::{ClientId, Event, Terms};
 pub use counters::{Counters, MeterId, Sample};
 pub use hold::{HoldId, State};
@@ -71,8 +74,6 @@ pub struct Table<K> {
     holds: Pool<hold::Hold>,
     /// The token and index of each hold that may have to be found by its token.
     by_token: BTreeSet<(u64, u32)>,
-    /// Keys that a reader has just been granted, on which the readers behind it may follow.
-    with_readers: Vec<KeyId>,
     clients: client::Clients,
     meters: counters::Meters,
     deadlines: deadlines::Deadlines,
@@ -90,7 +91,6 @@ impl<K> Table<K> {
             groups: Pool::default(),
             holds: Pool::default(),
             by_token: BTreeSet::new(),
-            with_readers: Vec::new(),
             clients: client::Clients::default(),
             meters: counters::Meters::new(),
             deadlines: deadlines::Deadlines::new(),

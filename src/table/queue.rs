@@ -1,7 +1,8 @@
 //! Requests, and the first-in, first-out queue of each key.
 //!
 //! A request joins all its queues in one step, so any two requests stand in the same order on
-//! every key that they share, and no cycle of waits can form.
+//! every key that they share, and no cycle of waits can form. Only a reader may pass, and only
+//! other readers: one that waits for a row must not hold up all the readers of its table.
 
 use smallvec::SmallVec;
 
@@ -78,7 +79,7 @@ impl Waiter {
     }
 
     #[inline]
-    fn access(&self) -> Access {
+    pub fn access(&self) -> Access {
         Access::shared_if(self.is_shared)
     }
 }
@@ -89,7 +90,20 @@ impl<K> Table<K> {
     /// Whether a request could be granted without a wait.
     #[inline(always)]
     pub fn is_free(&self, claims: &[Claim]) -> bool {
-        claims.iter().all(|claim| self.keys[claim.key].is_free_for(claim.access))
+        claims.iter().all(|&claim| self.is_key_free(claim))
+    }
+
+    /// Whether a newcomer could have one key without passing anyone that it conflicts with.
+    #[inline(always)]
+    pub(super) fn is_key_free(&self, Claim { key, access }: Claim) -> bool {
+        let entry = &self.keys[key];
+        // If the last waiter is a reader that the key admits, so are all the others.
+        let has_only_readers = || {
+            let last = &self.waiters[entry.queue.tail];
+            last.is_shared && last.is_unblocked
+        };
+        entry.admits(access)
+            && (entry.queue.is_empty() || (access == Access::Shared && has_only_readers()))
     }
 
     /// Grants, in `state`, a request that [`is_free`](Self::is_free).
@@ -158,6 +172,7 @@ impl<K> Table<K> {
         tag: u32,
         is_grouped: bool,
     ) -> u32 {
+        let is_unblocked = is_grouped && self.is_key_free(claim);
         let entry = &mut self.keys[claim.key];
         if entry.depth == 0 {
             entry.unmoved_since = self.serials.next();
@@ -166,7 +181,7 @@ impl<K> Table<K> {
         let waiter = Waiter {
             is_shared: claim.access == Access::Shared,
             is_grouped,
-            is_unblocked: is_grouped && entry.is_free_for(claim.access),
+            is_unblocked,
             ..Waiter::alone(claim.key, client, tag)
         };
         entry.queue.push(&mut self.waiters, waiter)
@@ -191,7 +206,11 @@ impl<K> Table<K> {
 
     /// Takes a request out of its queues, and gives its tag and its claims to `then`.
     #[inline(always)]
-    fn dequeue<R>(&mut self, id: u32, then: impl FnOnce(&mut Self, u32, &[Claim], bool) -> R) -> R {
+    pub(super) fn dequeue<R>(
+        &mut self,
+        id: u32,
+        then: impl FnOnce(&mut Self, u32, &[Claim], bool) -> R,
+    ) -> R {
         let (first, claim) = self.leave_queue(id);
         let client = &mut self.clients[first.client];
         client.waiting -= 1;
@@ -235,37 +254,50 @@ impl<K> Table<K> {
     /// Grants what can be granted at the head of a queue. This is where a key moves on.
     #[inline(always)]
     pub(super) fn advance_queue(&mut self, key: KeyId) {
-        self.grant_head(key);
-        if !self.with_readers.is_empty() {
-            self.let_readers_follow();
-        }
-    }
-
-    #[inline(never)]
-    fn let_readers_follow(&mut self) {
-        while let Some(key) = self.with_readers.pop() {
-            self.grant_head(key);
-        }
-    }
-
-    #[inline(always)]
-    fn grant_head(&mut self, key: KeyId) {
         let entry = &self.keys[key];
         let head = entry.queue.head;
-        let Some(waiter) = self.waiters.get(head) else { return };
-        let client = waiter.client;
-        if !entry.admits(waiter.access()) || (waiter.is_grouped && !self.unblock(head)) {
+        let Some(waiter) = self.waiters.get(head).filter(|it| entry.admits(it.access())) else {
+            return;
+        };
+        if !waiter.is_shared {
+            self.grant_if_unblocked(head);
+        } else if !waiter.is_unblocked {
+            self.admit_readers(key);
+        }
+    }
+
+    /// Advances a queue that a request with this claim has left from anywhere in it.
+    pub(super) fn close_gap(&mut self, claim: Claim) {
+        if claim.access == Access::Exclusive && self.keys[claim.key].admits(Access::Shared) {
+            self.admit_readers(claim.key);
+        }
+        self.advance_queue(claim.key);
+        self.drop_claim(claim);
+    }
+
+    /// Lets in every reader before the first writer, also past those that wait for another key.
+    #[inline(never)]
+    fn admit_readers(&mut self, key: KeyId) {
+        let mut id = self.keys[key].queue.head;
+        while let Some(reader) = self.waiters.get(id).filter(|waiter| waiter.is_shared) {
+            let next = reader.links.next;
+            self.grant_if_unblocked(std::mem::replace(&mut id, next));
+        }
+    }
+
+    /// Grants the request of a waiter that its own key admits, unless another of its keys does not.
+    #[inline(always)]
+    fn grant_if_unblocked(&mut self, id: u32) {
+        let Waiter { client, is_grouped, .. } = self.waiters[id];
+        if is_grouped && !self.unblock(id) {
             return;
         }
         self.dequeue(
-            head,
+            id,
             #[inline(always)]
             |table, tag, claims, is_sampled| {
                 let hold = table.grant(client, claims, State::Granted, tag, is_sampled);
                 table.send(client, Event::Granted { tag, hold });
-                for claim in claims.iter().filter(|claim| claim.access == Access::Shared) {
-                    table.with_readers.push(claim.key);
-                }
             },
         );
     }
@@ -283,28 +315,6 @@ impl<K> Table<K> {
         }
         group.blocked -= u32::from(was_blocked);
         group.blocked == 0
-    }
-
-    /// Grants the next waiter on the key of `hold` beside it, in the same state, if both are
-    /// one-key writers of one client and the waiter's tag `fits`. Returns that tag and the new
-    /// hold. The key moves on when the whole chunk has been released.
-    #[inline]
-    pub fn extend_chunk(
-        &mut self,
-        hold: HoldId,
-        fits: impl FnOnce(u32) -> bool,
-    ) -> Option<(u32, HoldId)> {
-        let lead = *self.live(hold).filter(|lead| lead.sibling == NIL)?;
-        let entry = Some(&self.keys[lead.key()?]).filter(|key| key.held_as == Access::Exclusive)?;
-        let head = entry.queue.head;
-        let next = self.waiters.get(head).filter(|next| next.client == lead.client)?;
-        if next.is_shared || self.keys_of(next) > 1 || self.is_run(next) || !fits(self.tag_of(next))
-        {
-            return None;
-        }
-        Some(self.dequeue(head, |table, tag, claims, is_sampled| {
-            (tag, table.grant(lead.client, claims, lead.state, lead.tag, is_sampled))
-        }))
     }
 
     /// Takes a request out of its queues if it is still waiting, and says whether it was. It counts
@@ -327,10 +337,7 @@ impl<K> Table<K> {
             None => counters.cancelled += 1,
         });
         self.dequeue(waiter.0, |table, _, claims, _| {
-            for &claim in claims {
-                table.advance_queue(claim.key);
-                table.drop_claim(claim);
-            }
+            claims.iter().for_each(|&claim| table.close_gap(claim));
         });
         true
     }
@@ -346,8 +353,9 @@ impl<K> Table<K> {
         if waiter.is_grouped { self.groups[waiter.tag_or_group].tag } else { waiter.tag_or_group }
     }
 
+    /// The places of a request that has a group.
     #[inline]
-    fn keys_of(&self, waiter: &Waiter) -> usize {
-        if waiter.is_grouped { self.groups[waiter.tag_or_group].members.len() } else { 1 }
+    pub(super) fn members(&self, waiter: &Waiter) -> &[u32] {
+        if waiter.is_grouped { &self.groups[waiter.tag_or_group].members } else { &[] }
     }
 }

@@ -126,8 +126,7 @@ impl<K> Table<K> {
         self.keys[self.waiters[run.0].key].depth += 1;
         let (waiter, claim) = self.leave_queue(run.0);
         self.groups.remove(waiter.tag_or_group);
-        self.advance_queue(claim.key);
-        self.drop_claim(claim);
+        self.close_gap(claim);
     }
 
     #[inline]

@@ -3,6 +3,7 @@
 #[macro_use]
 mod interfaces;
 
+mod batches;
 mod busy;
 mod checkpoints;
 mod chunks;

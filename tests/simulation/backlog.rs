@@ -44,6 +44,7 @@ struct Plan {
     max_waiting: usize,
     workers: usize,
     chunk: usize,
+    is_in_batches: bool,
     is_ordered: bool,
     has_groups: bool,
 }
@@ -102,7 +103,12 @@ impl Life {
         if plan.has_groups {
             lock = lock.fair_by(|record| record.id % 2);
         }
-        let mut outputs = lock.in_chunks(plan.chunk).process(plan.workers, move |records| {
+        let lock = if plan.is_in_batches {
+            lock.in_batches(plan.chunk)
+        } else {
+            lock.in_chunks(plan.chunk)
+        };
+        let mut outputs = lock.process(plan.workers, move |records| {
             let (end, ended) = oneshot::channel();
             sections.borrow_mut().push((records.clone(), end));
             async move { ended.await.map(|()| records).expect("no section is let go of") }
@@ -163,6 +169,7 @@ impl World {
             max_waiting: [1, 4, 40, 100][rng.usize(..4)],
             workers: rng.usize(1..10),
             chunk: [1, 1, 5][rng.usize(..3)],
+            is_in_batches: rng.u8(..3) == 0,
             is_ordered: rng.u8(..5) == 0,
             has_groups: rng.u8(..5) == 0,
         };
@@ -265,21 +272,21 @@ impl World {
     }
 
     fn check_start(&mut self, records: &[Record]) {
-        let (life, first) = (self.life.as_ref().unwrap(), &records[0]);
-        for record in records {
+        let life = self.life.as_ref().unwrap();
+        for (nth, record) in records.iter().enumerate() {
             if !self.unfinished.contains(&record.id) {
                 assert!(self.plan.path.is_none(), "{} ran again", record.id);
                 self.seen.insert("repeat after a snapshot");
             }
             let mut running = life.running.iter().flat_map(|(records, _)| records);
             assert!(!running.any(|other| other.conflicts_with(record)), "{} overlaps", record.id);
-            let is_done =
-                |id: &usize| life.ended.contains(id) || records.iter().any(|it| it.id == *id);
+            let is_done = |id: &usize| {
+                life.ended.contains(id) || records[..nth].iter().any(|it| it.id == *id)
+            };
             let earlier = self.unfinished.range(..record.id).filter(|id| !is_done(id));
             let passed = earlier.copied().find(|&id| self.log[id].conflicts_with(record));
             assert_eq!(passed, None, "{} has passed it", record.id);
         }
-        assert!(records.is_sorted_by_key(|it| it.id) && first.id < self.log.len());
     }
 
     fn check_output(&mut self, output: Output) {
@@ -292,8 +299,9 @@ impl World {
             }
             Output::Drained(records) => {
                 assert!(self.plan.path.is_none(), "a lasting backlog keeps what a drain leaves");
-                let last = self.life().last_drained.replace(records[0].id);
-                assert!(last < Some(records[0].id), "{} came back after {last:?}", records[0].id);
+                let first = records.iter().map(|record| record.id).min();
+                let last = std::mem::replace(&mut self.life().last_drained, first);
+                assert!(last < first, "{first:?} came back after {last:?}");
                 records.iter().for_each(|record| assert!(self.drained.insert(record.id)));
             }
             Output::Outage => _ = self.seen.insert("outage"),
@@ -314,8 +322,9 @@ impl World {
 
     fn end_a_section(&mut self) -> bool {
         let (life, stuck) = (self.life.as_mut().unwrap(), self.stuck);
-        let can_end =
-            |records: &[Record]| records[0].keys.iter().all(|key| !stuck[usize::from(key.0)]);
+        let can_end = |records: &[Record]| {
+            records.iter().flat_map(|it| &it.keys).all(|key| !stuck[usize::from(key.0)])
+        };
         let sections = (0..life.running.len()).filter(|&at| can_end(&life.running[at].0));
         let Some(at) = self.rng.choice(Vec::from_iter(sections)) else { return false };
         let (records, end) = life.running.swap_remove(at);
@@ -343,7 +352,8 @@ impl World {
         if plan.has_several_keys || plan.is_ordered || life.running.len() == plan.workers {
             return;
         }
-        let busy: Vec<_> = life.running.iter().map(|(records, _)| records[0].keys[0]).collect();
+        let busy: Vec<_> =
+            life.running.iter().flat_map(|it| &it.0).map(|record| record.keys[0]).collect();
         let idle = self.unfinished.iter().find(|&&id| !busy.contains(&self.log[id].keys[0]));
         assert_eq!(idle, None, "its key is free");
         self.seen.extend((life.set.metrics().spilled > 50).then_some("others went on"));

@@ -85,7 +85,7 @@ impl Actor {
         });
         let (mut lock, drain) = with_options(input.lock_batches(key), &account);
         if let Some(limit) = plan.chunk {
-            lock = lock.in_chunks(limit);
+            lock = if plan.is_in_batches { lock.in_batches(limit) } else { lock.in_chunks(limit) };
         }
         if plan.operator == Operator::Pair {
             let stream = lock.map(|item| item.map_or_else(failed, granted)).boxed_local();

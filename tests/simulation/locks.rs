@@ -119,7 +119,12 @@ impl Actor {
             let stream = match plan.chunk {
                 _ if is_pair => lock.map(|item| item.map_or_else(failed, granted)).boxed_local(),
                 Some(limit) => {
-                    let process = try_process(lock.in_chunks(limit), &account);
+                    let lock = if plan.is_in_batches {
+                        lock.in_batches(limit)
+                    } else {
+                        lock.in_chunks(limit)
+                    };
+                    let process = try_process(lock, &account);
                     finish(process.checkpoint(&checkpoint, position))
                 }
                 None => finish(try_process(lock, &account).checkpoint(&checkpoint, position)),
@@ -135,6 +140,9 @@ impl Actor {
             .shared_if(|message, key| message.record.only_reads(*key));
         let (lock, drain) = with_options(lock, &account);
         let stream = match account.plan.chunk {
+            Some(limit) if account.plan.is_in_batches => {
+                finish(try_process(lock.in_batches(limit), &account))
+            }
             Some(limit) => finish(try_process(lock.in_chunks(limit), &account)),
             None => finish(try_process(lock, &account)),
         };

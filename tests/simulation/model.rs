@@ -131,9 +131,23 @@ impl Model {
         for record in &records {
             let is_kin = |other: &&Record| other.id == record.id || other.conflicts_with(record);
             let chunk: Vec<_> = records.iter().filter(is_kin).collect();
-            let is_sound = chunk.len() <= plan.chunk.unwrap_or(1)
-                && (plan.is_batched() || chunk.len() == records.len())
-                && chunk.is_sorted_by(|a, b| a.id < b.id && a.can_share_a_chunk(b));
+            let is_sound = if plan.is_in_batches && !plan.terms.is_on_store {
+                let (before, _) =
+                    chunk.split_at(chunk.iter().position(|it| it.id == record.id).unwrap());
+                let is_read = |key: &u8| record.only_reads(*key);
+                let is_barrier = |other: &&Record| {
+                    other.claims.iter().any(|it| {
+                        !other.only_reads(it.0) && record.keys().contains(&it.0) && is_read(&it.0)
+                    })
+                };
+                Some(records.len()) <= plan.chunk
+                    && before.iter().all(|earlier| earlier.id < record.id)
+                    && !chunk.iter().any(is_barrier)
+            } else {
+                chunk.len() <= plan.chunk.unwrap_or(1)
+                    && (plan.is_batched() || plan.is_in_batches || chunk.len() == records.len())
+                    && chunk.is_sorted_by(|a, b| a.id < b.id && a.can_share_a_chunk(b))
+            };
             assert!(is_sound, "a bad chunk: {records:?}");
             leads.push(chunk[0].id);
         }

@@ -65,6 +65,8 @@ pub struct Plan {
     pub terms: Terms,
     pub concurrency: usize,
     pub chunk: Option<usize>,
+    /// Whether `chunk` is the limit of a batch.
+    pub is_in_batches: bool,
     pub window: Option<usize>,
     pub max_waiting: usize,
     pub max_held: Option<usize>,
@@ -101,6 +103,7 @@ impl Plan {
             terms: Terms { is_on_store: !is_plain && random.u8(..3) == 0, ..terms },
             concurrency: if is_pair { 1 } else { random.usize(1..6).min(random.usize(1..6)) },
             chunk: has_chunks.then(|| random.usize(1..6)),
+            is_in_batches: has_chunks && random.bool(),
             window: (!is_pair && random.u8(..3) == 0).then(|| random.usize(1..16)),
             max_waiting: random.usize(1..24),
             max_held: random.bool().then(|| random.usize(1..16)),

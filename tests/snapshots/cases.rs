@@ -126,7 +126,7 @@ fn a_lock_without_the_error_port_does_not_end_as_if_all_were_well() {
 
 #[test]
 fn readers_of_a_table_do_not_bring_back_each_others_rows() {
-    let mut log = log(3_000, |id| id as u32, &Vec::from_iter(5..100));
+    let mut log = log(3_000, |id| id as u32 % 10, &[5]);
     log.iter_mut().for_each(|record| record.keys.push((7_777, true)));
     let second = resume(&healed(&log), &first_run(&log).snapshot);
     assert_eq!(second.started, ids(&log, |record| record.fate == Fate::Hangs));

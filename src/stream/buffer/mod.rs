@@ -28,6 +28,12 @@ pub(crate) const DEFAULT_MAX_BYTES: usize = 256 << 20;
 
 pub(crate) const NO_CODEC: &str = "only a Lock with a backlog encodes its records";
 
+/// Takes out the items that `stays` does not pick.
+pub(super) fn split_off<T>(items: &mut Vec<T>, stays: &[bool]) -> Vec<T> {
+    let mut stays = stays.iter();
+    items.extract_if(.., |_| stays.next() == Some(&false)).collect()
+}
+
 /// Names a record in its buffer. It is the record's tag at the table.
 pub type Slot = u32;
 

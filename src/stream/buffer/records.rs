@@ -31,7 +31,8 @@ pub trait Unit {
 #[derive(Debug)]
 pub enum One {}
 
-/// A section is given a `Vec` of records, as after [`in_chunks`](crate::Lock::in_chunks).
+/// A section is given a `Vec` of records, after [`in_chunks`](crate::Lock::in_chunks) or
+/// [`in_batches`](crate::Lock::in_batches).
 #[derive(Debug)]
 pub enum Many {}
 

@@ -134,6 +134,7 @@ impl<K: Eq> Exchange<K> {
             let starts_at_once = self.second.is_none()
                 && !self.scheduler.has_groups()
                 && self.jobs.chunk_limit == 1
+                && (!B::IS_BATCHED || self.jobs.batch_limit.is_none())
                 && !(B::IS_BATCHED && self.spill.as_ref().is_some_and(|it| it.status.has_stored))
                 && !(B::IS_BATCHED && self.tracker.as_ref().is_some_and(|it| it.is_ordered()));
             if starts_at_once {

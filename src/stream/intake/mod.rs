@@ -100,6 +100,12 @@ impl<B: Buffer> Intake<B> {
     }
 
     #[track_caller]
+    pub(crate) fn set_batch_limit(&mut self, limit: usize) {
+        let jobs = &mut self.configure().exchange.jobs;
+        (jobs.chunk_limit, jobs.batch_limit) = (crate::nonzero("in_batches", limit), Some(limit));
+    }
+
+    #[track_caller]
     pub(crate) fn set_granter(&mut self, granter: Box<dyn Granter<B::Key>>) {
         let Self { connection, exchange, .. } = self.configure();
         let second = SecondGrants::new(granter, &connection.set, connection.waker());
@@ -156,7 +162,7 @@ impl<B: Buffer> Intake<B> {
             exchange.jobs.chunk_limit = second.give_each_record_a_token(exchange.jobs.chunk_limit);
         }
         if buffer.connect(&connection.waker()) {
-            exchange.tracker.get_or_insert_default();
+            exchange.tracker.get_or_insert_default().has_partitions = true;
         }
         // With one record read for each free worker, few workers would never see a queue form.
         let for_chunks = if B::IS_BATCHED { 0 } else { exchange.jobs.chunk_limit - 1 };
@@ -164,6 +170,7 @@ impl<B: Buffer> Intake<B> {
             Some(_) if !runs_sections => PAIR_READ_AHEAD_FOR_STORE,
             _ => for_chunks.min(MAX_READ_AHEAD),
         };
+        exchange.scheduler.batch_limit = exchange.jobs.batch_limit.filter(|_| !B::IS_BATCHED);
         exchange.jobs.state = state;
         // A section's time in its lane is not its fault, so its lease starts with the attempt.
         connection.terms.lease_starts_at_grant = !runs_sections && !exchange.scheduler.has_groups();

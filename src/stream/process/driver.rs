@@ -266,6 +266,9 @@ where
         let scheduler = &mut self.intake.exchange.scheduler;
         let Some(job) = self.failures.take_due(due) else { return scheduler.give_back(worker) };
         scheduler.forget(Lane::Retries, &[due.slot]);
+        let job = if job.permit.is_a_piece() { self.without_held_back(job) } else { Some(job) };
+        let scheduler = &mut self.intake.exchange.scheduler;
+        let Some(job) = job else { return scheduler.give_back(worker) };
         if let Some(shaping) = &mut scheduler.shaping {
             shaping.note_retry(job.permit.set(), job.permit.holds(), worker);
         }

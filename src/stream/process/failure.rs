@@ -8,6 +8,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::driver::Driver;
+use super::split::Split;
 use crate::metrics::nanos;
 use crate::stream::buffer::{Buffer, Returned};
 use crate::stream::error::{Error, HandedBack};
@@ -16,7 +17,7 @@ use crate::stream::permit::{Permit, Stop};
 use crate::stream::progress::Partition;
 use crate::stream::runner::{AfterFailure, Panic, Runner, Section};
 use crate::stream::scheduler::{Attempts, Grant, Policy, WorkerId};
-use crate::table::{Pool, Reason};
+use crate::table::{Nanos, Pool, Reason};
 
 /// A job that is not running.
 pub(super) struct Unfinished<K, W> {
@@ -65,6 +66,7 @@ type Unhandled<K, W, E> = (WorkerId, Unfinished<K, W>, Failure<E>);
 
 pub(super) struct Failures<B: Buffer, E, T> {
     pub policy: Option<Policy<E>>,
+    pub split: Option<Split<B::Work>>,
     /// By worker.
     pub running: Vec<Option<Running<T>>>,
     pub backing_off: Pool<BackingOff<B::Key, B::Work>>,
@@ -76,8 +78,8 @@ pub(super) struct Failures<B: Buffer, E, T> {
 
 impl<B: Buffer, E, T> Failures<B, E, T> {
     pub fn new() -> Self {
-        let (policy, running, backing_off, unhandled, drained) = Default::default();
-        Self { policy, running, backing_off, unhandled, drained }
+        let (policy, split, running, backing_off, unhandled, drained) = Default::default();
+        Self { policy, split, running, backing_off, unhandled, drained }
     }
 
     #[inline(always)]
@@ -119,10 +121,13 @@ where
         let decide = || self.failures.policy.as_mut()?.back_off(error, &mut job.attempts);
         match catch_unwind(AssertUnwindSafe(decide)) {
             Ok(Some(delay)) => self.back_off(worker, job, delay),
-            Ok(None) if S::HANDLES_FAILURES => {
-                self.failures.unhandled.push_back((worker, job, failure))
-            }
-            Ok(None) => self.hand_back_failed(worker, job, failure),
+            Ok(None) => match if error.is_some() { self.split(worker, job) } else { Some(job) } {
+                Some(job) if S::HANDLES_FAILURES => {
+                    self.failures.unhandled.push_back((worker, job, failure))
+                }
+                Some(job) => self.hand_back_failed(worker, job, failure),
+                None => {}
+            },
             Err(panic) => self.give_up(worker, job.permit, panic),
         }
     }
@@ -140,25 +145,38 @@ where
         totals.repeated += if attempt > 1 { records } else { 0 };
     }
 
-    /// A job whose back-off would outlast a drain comes back at once.
     fn back_off(&mut self, worker: WorkerId, job: Unfinished<B::Key, B::Work>, delay: Duration) {
-        let (tag, mut delay) = (self.failures.backing_off.next_id(), nanos(delay));
-        let scheduler = &mut self.intake.exchange.scheduler;
-        if let Some(shaping) = &mut scheduler.shaping {
+        let records = job.permit.holds().len() as u64;
+        if self.pause(worker, job, nanos(delay), true).is_some() {
+            self.intake.failures().retried += records;
+        }
+        self.intake.exchange.scheduler.give_back(worker);
+    }
+
+    /// Has the job of `worker` keep its keys for `delay`, or as much longer as its pace needs. Unless
+    /// it `is_timed`, that has yet to be started. Returns its tag and its delay, or `None` if it has
+    /// come back at once, as one does whose delay would outlast a drain.
+    pub(super) fn pause(
+        &mut self,
+        worker: WorkerId,
+        job: Unfinished<B::Key, B::Work>,
+        mut delay: Nanos,
+        is_timed: bool,
+    ) -> Option<(u32, Nanos)> {
+        let tag = self.failures.backing_off.next_id();
+        if let Some(shaping) = &mut self.intake.exchange.scheduler.shaping {
             delay = shaping.back_off(job.permit.set(), job.permit.holds(), (worker, tag), delay);
         }
-        scheduler.give_back(worker);
         let until = Instant::now().checked_add(Duration::from_nanos(delay));
-        if self.outlasts_drain(until) {
-            return self.stop(job, Stop::Lock(Reason::Drained));
-        }
-        match job.permit.pause(tag, delay) {
-            Ok(()) => {
-                self.intake.failures().retried += job.permit.holds().len() as u64;
-                self.failures.backing_off.insert(BackingOff { job, until });
-            }
+        let paused = match self.outlasts_drain(until) {
+            true => Err(Stop::Lock(Reason::Drained)),
+            false => job.permit.pause(tag, is_timed.then_some(delay)),
+        };
+        match paused {
+            Ok(()) => _ = self.failures.backing_off.insert(BackingOff { job, until }),
             Err(why) => self.stop(job, why),
         }
+        paused.ok().map(|()| (tag, delay))
     }
 
     /// A failure whose keys have been lost, or that comes after a drain's deadline, is not handled.

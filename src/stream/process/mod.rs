@@ -7,6 +7,7 @@ mod failure;
 mod options;
 mod spawn;
 mod spawned;
+mod split;
 
 use std::fmt;
 use std::pin::Pin;
@@ -45,6 +46,13 @@ impl<B: Buffer, S: Section<B::Work>, M: Keep<B::Work>> Process<B, S, M> {
         let runner = Inline::new(intake.configure().connection.listener.signal.clone());
         let concurrency = crate::nonzero("concurrency", concurrency);
         Self { driver: Driver::new(intake, concurrency, section, runner) }
+    }
+
+    #[track_caller]
+    pub(crate) fn with_split(mut self, split: split::Split<B::Work>) -> Self {
+        self.intake().configure();
+        self.driver.failures.split = Some(split);
+        self
     }
 
     pub(crate) fn intake(&mut self) -> &mut Intake<B> {

@@ -6,7 +6,7 @@ use backon::BackoffBuilder;
 
 use super::Process;
 use crate::set::Key;
-use crate::stream::buffer::{Buffer, Keys, Records, Unit, Unpartitioned};
+use crate::stream::buffer::{Buffer, Keys, Many, Records, Unit, Unpartitioned, split_off};
 use crate::stream::mode::{Cancelling, Keep};
 use crate::stream::runner::{AfterFailure, CanFail, Inline, OnFailure, Section};
 use crate::stream::scheduler::{Groups, Policy};
@@ -175,5 +175,42 @@ where
         self.intake().set_checkpoint(checkpoint);
         self.intake().buffer.position = Some(Box::new(position));
         self
+    }
+}
+
+impl<I, K, F, S> Process<Records<I, K, F, Many>, S, Cancelling>
+where
+    I: Input<Record: Clone>,
+    K: Key,
+    F: Keys<I::Record, K>,
+    S: Section<Vec<I::Record>> + CanFail,
+{
+    /// Splits a batch or chunk that has failed for good, and runs the pieces, until each failure is
+    /// that of one record. Only those records come back, and each key's order is kept.
+    ///
+    /// A failed attempt must have had no effect, as in a transaction, or be safe to repeat. One bad
+    /// record among `n` costs about 2 log₂ `n` more sections. [`retry`](Self::retry) comes first, and
+    /// starts afresh for each piece, so have it answer `false` for an error in the data.
+    ///
+    /// ```
+    /// use futures::stream;
+    /// use lockset::{LockSet, LockStreamExt};
+    ///
+    /// # futures::executor::block_on(async {
+    /// let rows = LockSet::<u32>::new("rows");
+    /// let outcomes: Vec<_> = stream::iter(0..100)
+    ///     .lock_by(&rows, |row| *row)
+    ///     .in_batches(100)
+    ///     .try_process(8, |batch, _| async move { if batch.contains(&13) { Err("bad") } else { Ok(()) } })
+    ///     .split_on_failure()
+    ///     .collect()
+    ///     .await;
+    /// let failed = outcomes.into_iter().filter_map(|outcome| outcome.err()?.into_record());
+    /// assert_eq!(failed.map(|batch| batch.settle()).collect::<Vec<_>>(), [[13]]);
+    /// # });
+    /// ```
+    #[track_caller]
+    pub fn split_on_failure(self) -> Self {
+        self.with_split(|records, stays| Some(split_off(records, stays)))
     }
 }

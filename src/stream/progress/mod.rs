@@ -36,7 +36,7 @@ pub use snapshot::{Snapshot, SnapshotError};
 #[cfg(feature = "spill")]
 pub(crate) use {footprint::KeyHash, position::Keeper, positions::Folded};
 
-use super::buffer::Slot;
+use super::buffer::{Slot, split_off};
 use crate::table::{HashedKey, Shrink};
 
 /// Where a record came in its input.
@@ -87,6 +87,15 @@ impl Origins {
         self.0.into_iter().flat_map(|origins| *origins).map(|origin| origin.position)
     }
 
+    /// Takes out the origins that `stays` does not pick.
+    pub(super) fn split_off(&mut self, stays: &[bool]) -> Self {
+        let Some(all) = &mut self.0 else { return Self::default() };
+        let mut kept = all.drain(..).collect();
+        let others = split_off(&mut kept, stays);
+        all.extend(kept);
+        others.into_iter().collect()
+    }
+
     /// Whether a backlog keeps all the records for the next start.
     pub(super) fn are_kept(&self) -> bool {
         let is_kept = |it: &Origin| it.position.as_ref().is_some_and(|it| it.partition().is_none());
@@ -114,6 +123,8 @@ pub struct Tracker {
     pub(super) checkpoint: Option<Checkpoint>,
     /// With ordered outputs, the first number that is outside their window.
     pub(super) window_end: Option<u64>,
+    /// Whether the input has partitions of its own.
+    pub(super) has_partitions: bool,
     /// Whether the last record was one that a snapshot covers, with more to come.
     pub(super) is_replaying: bool,
     by_slot: AHashMap<Slot, Origin>,

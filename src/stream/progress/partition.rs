@@ -1,7 +1,7 @@
 //! A run of positions that can be taken away from a Lock, as a Kafka partition can.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use super::positions::Positions;
 use super::{Footprint, Position, Snapshot};
@@ -13,14 +13,32 @@ use crate::set::sync::Mutex;
 #[derive(Clone, Default)]
 pub struct Partition(Arc<Shared>);
 
-#[derive(Default)]
 struct Shared {
+    /// Rises with each partition that is made, so that sorting by it gives the same order in every run.
+    serial: u64,
     positions: Mutex<Positions>,
     is_revoked: AtomicBool,
     is_cancelled: AtomicBool,
 }
 
+impl Default for Shared {
+    fn default() -> Self {
+        static SERIALS: AtomicU64 = AtomicU64::new(0);
+        let (positions, is_revoked, is_cancelled) = Default::default();
+        Self {
+            serial: SERIALS.fetch_add(1, Ordering::Relaxed),
+            positions,
+            is_revoked,
+            is_cancelled,
+        }
+    }
+}
+
 impl Partition {
+    pub(in crate::stream) fn serial(&self) -> u64 {
+        self.0.serial
+    }
+
     /// A partition whose positions never repeat.
     pub fn with_unique_positions() -> Self {
         let partition = Self::default();

@@ -62,6 +62,12 @@ impl Groups {
         }
     }
 
+    /// Takes the next first attempt of a group whose turn it has just been, if that `fits`.
+    pub fn pop_more(&mut self, id: u64, fits: impl FnOnce(Grant) -> bool) -> Option<Grant> {
+        let grants = &mut self.groups.get_mut(&id)?.lanes[index(Lane::Released)];
+        if fits(*grants.front()?) { grants.pop_front() } else { None }
+    }
+
     pub fn note_started(&mut self, id: u64) {
         self.groups.entry(id).or_default().running += 1;
     }

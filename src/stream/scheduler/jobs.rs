@@ -1,16 +1,23 @@
 //! Makes the grants at the head of a lane into a *job*, which is what one worker is given.
 //!
-//! A job has one grant, or in a batched buffer as many as can go together. Each of them can lead a
-//! *chunk*: the records behind it in its key's queue, which are granted beside it.
+//! Each grant that a job takes from a lane is a *lead*, and can bring a *chunk*: the records behind it
+//! in its keys' queues, which are granted beside it. The forms of a Lock differ only in their limits.
+//!
+//! | form | leads | a chunk |
+//! |---|---|---|
+//! | one record | one | the lead alone |
+//! | `in_chunks` | one | one-key writers, up to the limit |
+//! | Arrow | all that can go together | the lead alone, or as `in_chunks` says |
+//! | `in_batches` | until the batch is full | all that wait only for the batch, until it is full |
 
 use std::collections::VecDeque;
 
 use super::second_grant::SecondGrants;
-use super::{Grant, Lane, Scheduler, WorkerId};
+use super::{Grant, Lane, Queue, Scheduler, WorkerId};
 use crate::set::TableAccess;
 use crate::stream::buffer::{Buffer, Slot};
-use crate::stream::progress::Tracker;
-use crate::table::{HoldId, Shrink, State};
+use crate::stream::progress::{Partition, Tracker};
+use crate::table::{Followers, HoldId, Shrink, State};
 
 #[derive(Clone, Copy)]
 pub(in crate::stream) enum Job {
@@ -35,6 +42,7 @@ pub(in crate::stream) struct Jobs {
     /// The state in which holds are started.
     pub state: State,
     pub chunk_limit: usize,
+    pub batch_limit: Option<usize>,
 }
 
 /// What decides whether two records can be in one job.
@@ -69,12 +77,42 @@ impl<B: Buffer> JobRules<'_, B> {
     pub fn is_ordered(&self) -> bool {
         self.tracker.is_some_and(Tracker::is_ordered)
     }
+
+    /// Whether some grants may be unable to share a job.
+    #[inline]
+    fn is_mixed(&self) -> bool {
+        self.buffer.is_mixed()
+            || self.tracker.is_some_and(|it| it.is_ordered() || it.has_partitions)
+    }
+
+    /// Puts the grants of a lane that can share a job next to each other, unless that has been done
+    /// for those at its front.
+    fn sort<K>(&self, table: &TableAccess<'_, K>, lane: &mut Queue) {
+        if lane.sorted == 0 {
+            lane.grants.retain(|grant| table.hold_state(grant.hold).is_some());
+            lane.grants.make_contiguous().sort_by_cached_key(|&Grant { slot, .. }| {
+                let origin = self
+                    .tracker
+                    .map(|it| (it.partition(slot).map(Partition::serial), it.sequence(slot)));
+                (self.buffer.family(slot), origin)
+            });
+            lane.sorted = lane.grants.len();
+        }
+    }
 }
 
 impl Jobs {
     pub fn new() -> Self {
         let (slots, holds) = (Vec::new(), Vec::new());
-        Self { list: VecDeque::new(), slots, holds, taken: 0, state: State::Held, chunk_limit: 1 }
+        Self {
+            list: VecDeque::new(),
+            slots,
+            holds,
+            taken: 0,
+            state: State::Held,
+            chunk_limit: 1,
+            batch_limit: None,
+        }
     }
 
     #[inline(always)]
@@ -114,7 +152,7 @@ impl Jobs {
         while let Some(lane) = scheduler.next_lane(reserved) {
             if lane == Lane::Retries {
                 if let Some(grant) = scheduler.pop(lane)
-                    && scheduler.begin(table, lane, grant)
+                    && scheduler.begin(table, lane, grant, true)
                 {
                     self.list.push_back(Job::Retry { worker: scheduler.take_turn(lane), grant });
                 }
@@ -131,33 +169,41 @@ impl Jobs {
         &mut self,
         table: &mut TableAccess<'_, B::Key>,
         scheduler: &mut Scheduler,
-        lane: Lane,
+        mut lane: Lane,
         rules: &JobRules<'_, B>,
         mut second: Option<&mut SecondGrants<B::Key>>,
     ) -> bool {
-        let worker = scheduler.workers.next_id();
-        let queue = scheduler.lane(lane);
-        let is_mixed = B::IS_BATCHED && (rules.is_ordered() || rules.buffer.is_mixed());
-        if is_mixed && queue.sorted == 0 {
-            queue.grants.retain(|grant| table.hold_state(grant.hold).is_some());
-            queue.grants.make_contiguous().sort_by_cached_key(|grant| {
-                (rules.buffer.family(grant.slot), rules.tracker.map(|it| it.sequence(grant.slot)))
-            });
-            queue.sorted = queue.grants.len();
+        let (worker, has_many_leads) =
+            (scheduler.workers.next_id(), B::IS_BATCHED || self.batch_limit.is_some());
+        let is_mixed = has_many_leads && rules.is_mixed();
+        if is_mixed {
+            rules.sort(table, scheduler.lane(lane));
         }
-        let mut last_lead = None;
+        let end =
+            self.batch_limit.map_or(usize::MAX, |limit| self.slots.len().saturating_add(limit));
+        let (since, mut last_lead) = (table.upcoming_serial(), None);
+        // Arrow's lanes stay apart, since the rows of each can often leave without being copied.
+        let mut other_lane = (!B::IS_BATCHED && !is_mixed).then_some(match lane {
+            Lane::New => Lane::Released,
+            _ => Lane::New,
+        });
         loop {
-            if is_mixed
-                && let (Some(last), Some(next)) = (last_lead, scheduler.lane(lane).grants.front())
-                && table.hold_state(next.hold).is_some()
-                && !rules.can_follow(last, next.slot)
-            {
-                break;
-            }
-            let Some(lead) = scheduler.pop(lane) else { break };
+            let next = match last_lead {
+                None => scheduler.pop(lane),
+                Some(last) => scheduler.pop_more(lane, |next| {
+                    !is_mixed
+                        || table.hold_state(next.hold).is_none()
+                        || rules.can_follow(last, next.slot)
+                }),
+            };
+            let Some(lead) = next else {
+                let Some(other) = other_lane.take().filter(|_| last_lead.is_some()) else { break };
+                lane = other;
+                continue;
+            };
             table.step();
             if second.as_mut().is_some_and(|second| second.ask_again_if_lost(table, lane, lead))
-                || !scheduler.begin(table, lane, lead)
+                || !scheduler.begin(table, lane, lead, last_lead.is_none())
                 || !table.start(lead.hold, self.state, worker)
             {
                 continue;
@@ -165,29 +211,51 @@ impl Jobs {
             self.add(lead);
             last_lead = Some(lead.slot);
             if self.chunk_limit > 1 {
-                self.add_chunk(table, lead, rules, second.as_deref_mut());
+                // A record with other keys than its lead would need its own pace or second grant for
+                // those, and its output could pass an earlier one on them.
+                let is_simple = scheduler.shaping.as_ref().is_none_or(|it| it.pace.is_none())
+                    && second.is_none()
+                    && !rules.is_ordered();
+                let followers = match self.batch_limit {
+                    Some(_) if is_simple => Followers::OfBatch { since },
+                    _ => Followers::OfOneKey,
+                };
+                self.add_chunk(table, lead, (followers, end), rules, second.as_deref_mut());
             }
-            if !B::IS_BATCHED {
+            if !has_many_leads || self.slots.len() == end {
                 break;
             }
         }
         last_lead.is_some()
     }
 
+    /// Adds the followers of the lead that has just been added, while the job's records stop short of `end`.
     fn add_chunk<B: Buffer>(
         &mut self,
         table: &mut TableAccess<'_, B::Key>,
         lead: Grant,
+        (followers, end): (Followers, usize),
         rules: &JobRules<'_, B>,
         mut second: Option<&mut SecondGrants<B::Key>>,
     ) {
-        for nth in 1..self.chunk_limit {
+        let first = self.slots.len() - 1;
+        let end = end.min(first.saturating_add(self.chunk_limit));
+        // In a batch, a follower can bring keys whose waiters then follow it in turn.
+        let mut followed = first;
+        while self.slots.len() < end && followed < self.slots.len() {
             let fits = |slot| rules.can_share(lead.slot, slot);
-            let Some((slot, hold)) = table.extend_chunk(lead.hold, fits) else { break };
-            self.add(Grant { slot, hold });
+            // Only the lead's keys are known not to be held back.
+            let allowed =
+                if table.is_any_key_held_back() { Followers::OfOneKey } else { followers };
+            let Some((slot, hold)) = table.extend_chunk(self.holds[followed], allowed, fits) else {
+                let Followers::OfBatch { .. } = followers else { break };
+                followed += 1;
+                continue;
+            };
             if let Some(second) = &mut second {
-                second.share(table, lead, Grant { slot, hold }, nth);
+                second.share(table, lead, Grant { slot, hold }, self.slots.len() - first);
             }
+            self.add(Grant { slot, hold });
             table.step();
         }
     }

@@ -52,7 +52,7 @@ const PLENTY: usize = 1024;
 /// batch leave as slices, and rows of several have to be copied.
 const BATCH_INTERVAL: Duration = Duration::from_millis(10);
 
-/// The most records that a Lock with groups reads in one round.
+/// The most records that a Lock with groups or batches reads in one round.
 const MAX_EAGER: usize = 1 << 16;
 
 /// A Lock that starts this many jobs in this long is hurried. Reading ahead would cost it more time
@@ -100,6 +100,8 @@ pub(super) struct Scheduler {
     pub shaping: Option<Box<Shaping>>,
     /// How many records are read beyond the turns of the new lane, to fill chunks or a store's round.
     pub read_ahead: usize,
+    /// If typed records go in batches, how many are read for each free worker.
+    pub batch_limit: Option<usize>,
     /// How many of the free workers are the new lane's in this round.
     new_turns: usize,
     /// Whether the input has had a turn in this round, and given nothing.
@@ -119,6 +121,7 @@ impl Scheduler {
             lanes: Default::default(),
             shaping: None,
             read_ahead: 0,
+            batch_limit: None,
             new_turns: 0,
             is_input_dry: false,
             last_first_attempt: Lane::Released,
@@ -170,10 +173,28 @@ impl Scheduler {
         queue.grants.pop_front()
     }
 
-    /// Whether a grant that has been popped starts on the next worker.
+    /// Takes another grant for the job that the next worker is being given, if it `fits`. With groups,
+    /// it is of the same group.
     #[inline(always)]
-    pub fn begin<K>(&mut self, table: &mut TableAccess<'_, K>, lane: Lane, grant: Grant) -> bool {
-        self.shaping.as_mut().is_none_or(|it| it.begin(table, lane, grant, self.workers.next_id()))
+    pub fn pop_more(&mut self, lane: Lane, fits: impl FnOnce(Grant) -> bool) -> Option<Grant> {
+        if let Some(Shaping { groups: Some(groups), labels, .. }) = self.shaping.as_deref_mut() {
+            return groups.pop_more(labels.of_worker(self.workers.next_id()).group, fits);
+        }
+        let next = *self.lane(lane).grants.front()?;
+        if fits(next) { self.pop(lane) } else { None }
+    }
+
+    /// Whether a grant that has been popped starts on the next worker, of whose job it `is_first` or not.
+    #[inline(always)]
+    pub fn begin<K>(
+        &mut self,
+        table: &mut TableAccess<'_, K>,
+        lane: Lane,
+        grant: Grant,
+        is_first: bool,
+    ) -> bool {
+        let worker = is_first.then(|| self.workers.next_id());
+        self.shaping.as_mut().is_none_or(|it| it.begin(table, lane, grant, worker))
     }
 
     #[inline(always)]
@@ -213,7 +234,12 @@ impl Scheduler {
             let most = if load.at_store > 0 { 0 } else { MAX_EAGER };
             return load.room.min(most).max(self.workers.free().saturating_sub(load.at_store));
         }
-        if !is_batched && !self.has_ready() && !load.has_events && load.buffered == 0 {
+        if !is_batched
+            && self.batch_limit.is_none()
+            && !self.has_ready()
+            && !load.has_events
+            && load.buffered == 0
+        {
             // With nothing else to do, every turn is the input's.
             (self.new_turns, self.is_input_dry) = (self.workers.free(), true);
             return self.new_turns + if self.new_turns > 0 { self.read_ahead } else { 0 };
@@ -229,7 +255,10 @@ impl Scheduler {
         }));
         self.is_input_dry = turns > 0;
         let in_hand = self.len(Lane::New) + load.at_store;
-        if turns == 0 {
+        if let Some(limit) = self.batch_limit {
+            // New records fill whatever room the released ones leave in a batch.
+            free.saturating_mul(limit).saturating_sub(in_hand).min(MAX_EAGER)
+        } else if turns == 0 {
             0
         } else if is_batched {
             let is_busy = load.buffered > 0 && (released > 0 || load.has_finished_sections);

@@ -28,6 +28,13 @@ pub(in crate::stream) struct Attempts {
     schedule: Option<Box<Schedule>>,
 }
 
+impl Attempts {
+    /// The same count, with the policy's tries whole again.
+    pub fn afresh(&self) -> Self {
+        Self { begun: self.begun, schedule: None }
+    }
+}
+
 /// Two runs of one policy. A delay that the section asks for is a try, but says nothing of how long
 /// a real failure will last, so it does not lengthen the next back-off.
 struct Schedule {

@@ -18,14 +18,14 @@ pub(in crate::stream) struct Shaping {
 }
 
 impl Shaping {
-    /// Says whether a grant that has left its lane starts on `worker`. If it has to wait for its
-    /// pace, it comes back to that lane afterwards.
+    /// Says whether a grant that has left its lane starts. If it has to wait for its pace, it comes
+    /// back to that lane afterwards. The first grant of a job is given with that job's `worker`.
     pub(super) fn begin<K>(
         &mut self,
         table: &mut TableAccess<'_, K>,
         lane: Lane,
         grant: Grant,
-        worker: WorkerId,
+        worker: Option<WorkerId>,
     ) -> bool {
         if !matches!(table.hold_state(grant.hold), Some(State::Granted | State::Paused)) {
             return false;
@@ -46,8 +46,10 @@ impl Shaping {
             }
             pace.note_start(table, &[grant.hold], quota);
         }
-        self.labels.note_running(worker, label);
-        self.groups.iter_mut().for_each(|groups| groups.note_started(label.group));
+        if let Some(worker) = worker {
+            self.labels.note_running(worker, label);
+            self.groups.iter_mut().for_each(|groups| groups.note_started(label.group));
+        }
         true
     }
 

@@ -135,7 +135,8 @@ impl Rig {
     }
 
     fn extend_chunk(&mut self, lead: usize, fits: bool) {
-        let added = self.table.extend_chunk(self.holds[&lead], |_| fits);
+        let added =
+            self.table.extend_chunk(self.holds[&lead], crate::table::Followers::OfOneKey, |_| fits);
         let expected = if fits { self.model.extend_chunk(lead) } else { None };
         assert_eq!(added.map(|(tag, _)| tag as usize), expected);
         let Some((id, (_, hold))) = expected.zip(added) else { return };

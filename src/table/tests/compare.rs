@@ -30,14 +30,22 @@ impl Rig {
                 let access = Access::shared_if(record.keys[&key]);
                 (self.holds[&id], self.token(id), record.state(), access)
             };
-            let expected: Vec<_> = holders.iter().map(view).collect();
+            let mut expected: Vec<_> = holders.iter().map(view).collect();
+            expected.sort_by_key(|view| view.0);
             assert_eq!(actual, expected, "the holders of key {key}");
             assert_eq!(depth as usize, queue.len(), "the queue of key {key}");
             in_use += usize::from(holders.len() + queue.len() > 0);
 
             let has_key = |(id, _): &(&usize, _)| self.model.records[**id].keys.contains_key(&key);
-            let serials = self.holds.iter().filter(has_key).map(|(_, hold)| hold.serial());
-            assert!(serials.is_sorted_by(|a, b| a < b), "the serials of key {key}");
+            let granted = self.holds.iter().filter(has_key);
+            // The highest serial of a writer so far, and of anyone.
+            let (mut writer, mut anyone) = (0, 0);
+            for (&id, hold) in granted {
+                let is_reader = self.model.records[id].keys[&key];
+                assert!(hold.serial() > if is_reader { writer } else { anyone }, "key {key}");
+                anyone = anyone.max(hold.serial());
+                writer = if is_reader { writer } else { anyone };
+            }
         }
         assert_eq!(self.table.key_count(), in_use);
     }

@@ -103,11 +103,12 @@ impl Model {
         self.ids(|record| record.stage == Stage::Waiting && record.keys.contains_key(&key))
     }
 
-    /// The rule of the whole table: nobody earlier is waiting, and only readers hold together.
+    /// The rule of the whole table: only readers pass each other, or hold together.
     pub fn may_go(&self, id: usize, keys: &Keys) -> bool {
         keys.iter().all(|(key, &shared)| {
-            self.queue(*key).iter().all(|&other| other >= id)
-                && self.holders(*key).iter().all(|&other| shared && self.records[other].keys[key])
+            let both_read = |other: usize| shared && self.records[other].keys[key];
+            self.queue(*key).into_iter().all(|other| other >= id || both_read(other))
+                && self.holders(*key).into_iter().all(both_read)
         })
     }
 

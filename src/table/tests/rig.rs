@@ -161,11 +161,10 @@ impl Rig {
             table.waiters.len(),
             table.groups.len(),
             table.by_token.len(),
-            table.with_readers.len(),
             self.sampled_holds.len(),
             self.sampled_waiters.len(),
         ];
-        assert_eq!(left, [0; 8]);
+        assert_eq!(left, [0; 7]);
         assert_eq!(table.client_count(), 1, "only the shared client stays");
         assert_eq!((table.next_deadline(), table.is_timed()), (None, false));
     }

@@ -84,9 +84,10 @@ impl History {
         self.of(lock).filter(|record| record.fate == fate).count()
     }
 
-    /// Whether an earlier record that is still there has one of its keys.
+    /// Whether an earlier record that is still there conflicts with it.
     pub fn is_blocked(&self, id: usize) -> bool {
-        let overlaps = |other: &Record| other.overlaps(&self.records[id]).next().is_some();
+        let overlaps =
+            |other: &Record| other.overlaps(&self.records[id]).any(|both_read| !both_read);
         self.records[..id].iter().any(|other| other.is_live() && overlaps(other))
     }
 
@@ -100,7 +101,7 @@ impl History {
                     assert!(earlier.left_at < later.entered_at, "exclusion: {earlier:?} {later:?}");
                 }
                 if let (Some(first), Some(second)) = (earlier.token, later.token) {
-                    assert!(first < second || earlier.overlaps(later).next().is_none());
+                    assert!(first < second || earlier.overlaps(later).all(|both_read| both_read));
                 }
             }
         }
