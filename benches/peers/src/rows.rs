@@ -70,11 +70,11 @@ fn typed_lineups<const PAD: usize>() -> [(Row, Keying, Lineup); 5] {
         }),
     ];
     [
-        (Row::new("process", 2.0), Keying::Integer, process),
+        (Row::new("process", 3.0), Keying::Integer, process),
         (Row::new("single-owner", 0.9), Keying::Integer, against_hand_written::<PAD>()),
         (Row::new("lease", 1.0), Keying::Integer, against_crates(subject::process_leased::<PAD>)),
-        (Row::new("pair", 1.3), Keying::Integer, against_crates(subject::pair::<PAD>)),
-        (Row::new(TWO_KEYS, 3.0), Keying::Two, two_keys),
+        (Row::new("pair", 1.5), Keying::Integer, against_crates(subject::pair::<PAD>)),
+        (Row::new(TWO_KEYS, 1.3), Keying::Two, two_keys),
     ]
 }
 
@@ -101,7 +101,10 @@ fn guard_row<K: Key>(
     keys: fn(&Shape) -> Vec<K>,
 ) {
     let name = format!("guard-{key_name}-{threads}t");
-    let row = Row { has_arrival_order: threads == 1, ..Row::new(name, 2.0) };
+    let row = Row {
+        has_arrival_order: threads == 1,
+        ..Row::new(name, if key_name == "int" { 3.0 } else { 2.0 })
+    };
     let contenders = [
         Contender::lockset(subject::guards::<K>),
         Contender::peer("lockable", lock_and_drop::<K, LockPool<K>>),
@@ -124,8 +127,8 @@ fn arrow_rows(bench: &mut Bench, shapes: &Shapes) {
         ("text", KeyType::Text, Keying::Text),
         ("composite", KeyType::Composite, Keying::Integer),
     ] {
-        for rows in [64, 8_192] {
-            let row = Row::new(format!("arrow-{key_name}-{rows}"), 2.0);
+        for (rows, target) in [(64, 1.3), (8_192, 2.5)] {
+            let row = Row::new(format!("arrow-{key_name}-{rows}"), target);
             for shape in shapes.with(keying) {
                 bench.compare_on(
                     &row,
@@ -135,6 +138,15 @@ fn arrow_rows(bench: &mut Bench, shapes: &Shapes) {
                 );
             }
         }
+    }
+    let has_queues = |shape: &&Shape| shape.kind == Kind::Judged && shape.name != "uniform";
+    for shape in shapes.with(Keying::Integer).iter().filter(has_queues) {
+        let batches = || {
+            let mut batches = Batches::new(shape, KeyType::Integer, 8_192);
+            batches.has_costly_sections = true;
+            batches
+        };
+        bench.compare_on(&Row::new("arrow-chunks", 5.0), shape, batches, &contenders);
     }
 }
 

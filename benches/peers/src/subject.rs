@@ -161,7 +161,8 @@ pub fn arrow(input: &Batches) -> Duration {
             .stream()
             .lock_batches(key)
             .max_waiting(input.max_waiting)
-            .inspect_ok(|locked| batches::section(locked))
+            .in_chunks(if input.has_costly_sections { CHUNK_LIMIT } else { 1 })
+            .inspect_ok(|locked| input.section(locked))
             .unlock_batches();
         batches::drain(outputs).await;
     })

@@ -11,6 +11,7 @@ use arrow_schema::{ArrowError, SchemaRef};
 use futures::{Stream, StreamExt, stream};
 
 use super::record::WIDE;
+use super::section::compute;
 use super::shapes::Shape;
 use crate::harness::audit::{self, Event};
 
@@ -28,6 +29,8 @@ pub struct Batches {
     pub schema: SchemaRef,
     pub key_columns: Vec<usize>,
     pub max_waiting: usize,
+    /// Whether each output batch costs 20 µs, and lockset may put a key's rows in one.
+    pub has_costly_sections: bool,
     batches: Vec<RecordBatch>,
 }
 
@@ -68,7 +71,19 @@ impl Batches {
             schema: batches[0].schema(),
             key_columns: if matches!(key_type, KeyType::Composite) { vec![1, 2] } else { vec![1] },
             max_waiting: shape.max_waiting,
+            has_costly_sections: false,
             batches,
+        }
+    }
+
+    /// What happens to granted rows between the Lock and the Unlock.
+    pub fn section(&self, granted: &RecordBatch) {
+        let positions = positions(black_box(granted));
+        if self.has_costly_sections {
+            compute(20);
+            positions.for_each(|position| audit::note_empty_section([position]));
+        } else {
+            audit::note_empty_section(positions);
         }
     }
 
@@ -83,11 +98,6 @@ fn array(array: impl arrow_array::Array + 'static) -> ArrayRef {
 
 fn positions(batch: &RecordBatch) -> impl Iterator<Item = u64> + Clone {
     batch.column(POSITION_COLUMN).as_primitive::<UInt64Type>().values().iter().copied()
-}
-
-/// What happens to granted rows between the Lock and the Unlock.
-pub fn section(granted: &RecordBatch) {
-    audit::note_empty_section(positions(black_box(granted)));
 }
 
 pub async fn drain<E: std::fmt::Debug>(outputs: impl Stream<Item = Result<RecordBatch, E>>) {

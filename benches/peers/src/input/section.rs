@@ -70,7 +70,7 @@ impl Section for SkewedCompute {
 }
 
 /// Counts steps, since watching the clock would count time off the processor as work.
-fn compute(micros: u64) {
+pub fn compute(micros: u64) {
     const TRIAL: u64 = 100_000;
     static TRIAL_NANOS: LazyLock<u64> = LazyLock::new(|| {
         let trial = |_| {

@@ -29,7 +29,7 @@ pub fn lock_and_unlock(input: &Batches) -> Duration {
                 return Ok::<_, ArrowError>(None);
             }
             let batch = lock.granted_batch()?;
-            batches::section(&batch);
+            input.section(&batch);
             lock.unlock_granted();
             Ok(Some((batch, (lock, batches))))
         });
