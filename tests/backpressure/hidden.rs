@@ -45,6 +45,24 @@ async fn keys_that_are_held_back_are_a_finding_until_they_are_resumed() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn once_the_input_has_closed_a_key_is_held_back_by_a_failure_and_not_by_a_drain() {
+    let (set, an_hour) =
+        (LockSet::<u64>::new("set"), ConstantBuilder::new().with_delay(secs(3_600)));
+    let mut pipeline = stream::iter([1, 2, 3])
+        .lock_by(&set, |n| *n)
+        .drain_on(sleep(secs(1)), secs(60))
+        .try_process(
+            8,
+            |n, _| async move { if n == 3 { pending().await } else { Err::<(), _>(n) } },
+        )
+        .retry(an_hour, |n| *n == 2)
+        .on_failure(|_| async { AfterFailure::HoldBack });
+    let report = watch(3, &set, &mut pipeline).await;
+    assert_eq!(set.held_back().len(), 2);
+    assert_eq!((kinds(&report), report.findings[0].keys), (vec!["held_back"], 1));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_tenant_at_its_limit_is_throttled_and_one_that_hangs_there_is_stalled() {
     for (time, kind) in [(ms(200), "throttled"), (secs(3_600), "stalled")] {
         let set = LockSet::<u64>::new("set");
