@@ -1,3 +1,6 @@
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+
 use crate::support::{Scratch, numbers, sh};
 
 const TRANSFERS: &str = "n;from;to\n1;a;b\n2;b;c\n3;x;y\n4;c;d\n5;y;z\n";
@@ -90,6 +93,16 @@ fn a_missing_program_stops_the_run_and_saves_every_record() {
     let ran = scratch.run("in -k n", &["./absent"]);
     ran.expect(2, "cannot run ./absent");
     assert_eq!(numbers(&scratch.read(ran.saved())), "1 2 3 4 5");
+}
+
+#[test]
+fn a_script_whose_interpreter_is_missing_stops_the_run() {
+    let scratch = Scratch::with(TRANSFERS);
+    scratch.write("job", "#!/bin/sh\r\ntrue\r\n");
+    fs::set_permissions(scratch.path("job"), Permissions::from_mode(0o755)).unwrap();
+    scratch
+        .run("in -k n", &["./job"])
+        .expect(2, r#"cannot run ./job: its interpreter "/bin/sh\r""#);
 }
 
 #[cfg(target_os = "linux")]

@@ -1,19 +1,10 @@
-use std::io::{BufRead, BufReader, Write};
-use std::process::Child;
+use std::io::Write;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::support::{Scratch, finish, numbers, parse, sh};
+use crate::support::{Scratch, finish, interrupt, numbers, parse, sh};
 
 const WAIT_FOR_GO: &str = "touch started; until [ -e go ]; do sleep 0.01; done; cat";
-
-/// Returns once the command has said that it is draining.
-fn interrupt(child: &mut Child) {
-    kill_process(Pid::from_child(child), Signal::INT).unwrap();
-    let mut line = String::new();
-    BufReader::with_capacity(1, child.stderr.as_mut().unwrap()).read_line(&mut line).unwrap();
-    assert!(line.contains("interrupt again"), "{line}");
-}
 
 fn one_key(rows: usize) -> String {
     (1..=rows).fold("k,n\n".to_owned(), |text, n| text + &format!("a,{n}\n"))
@@ -49,8 +40,7 @@ fn a_second_interrupt_ends_the_jobs_and_saves_what_an_open_pipe_gave() {
         assert_eq!(numbers(&scratch.read(ran.saved())), "1 2 3");
         #[cfg(target_os = "linux")]
         crate::support::eventually("the job's end", || {
-            let state = scratch.read(&format!("/proc/{}/stat", scratch.read("started").trim()));
-            state.is_empty() || state.contains(") Z")
+            scratch.has_ended(scratch.read("started").trim())
         });
     }
 }

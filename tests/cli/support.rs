@@ -1,10 +1,11 @@
 use std::fs;
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -36,6 +37,16 @@ impl Scratch {
 
     pub fn read(&self, name: &str) -> String {
         fs::read_to_string(self.path(name)).unwrap_or_default()
+    }
+
+    pub fn remove(&self, name: &str) {
+        fs::remove_file(self.path(name)).unwrap();
+    }
+
+    #[cfg(target_os = "linux")]
+    pub fn has_ended(&self, pid: &str) -> bool {
+        let state = self.read(&format!("/proc/{pid}/stat"));
+        state.is_empty() || state.contains(") Z")
     }
 
     /// Starts `lockset run OPTIONS -- COMMAND`. The options are split at spaces, and `~` is a space.
@@ -103,6 +114,24 @@ pub fn finish(child: Child) -> Ran {
         out: text(output.stdout),
         err: text(output.stderr),
     }
+}
+
+/// Returns once the command has said that it is draining.
+pub fn interrupt(child: &mut Child) {
+    kill_process(Pid::from_child(child), Signal::INT).unwrap();
+    let mut line = String::new();
+    BufReader::with_capacity(1, child.stderr.as_mut().unwrap()).read_line(&mut line).unwrap();
+    assert!(line.contains("interrupt again"), "{line}");
+}
+
+pub fn kill(mut child: Child) {
+    child.kill().unwrap();
+    child.wait().unwrap();
+}
+
+/// CSV in which `n` counts from 1, and `k` goes round the keys.
+pub fn table(rows: usize, keys: usize) -> String {
+    (1..=rows).fold("k,n\n".to_owned(), |text, n| text + &format!("{},{n}\n", n % keys))
 }
 
 /// A shell script whose `$1`, `$2` and so on are `arguments`.

@@ -8,7 +8,7 @@ use std::time::Duration;
 pub const PAUSE: Duration = Duration::from_millis(5);
 
 /// What an item costs besides its text.
-const OVERHEAD: usize = 400;
+pub const OVERHEAD: usize = 400;
 
 #[derive(Clone)]
 pub struct Budget {

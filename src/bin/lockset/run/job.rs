@@ -6,7 +6,7 @@ use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
 use tokio::io::AsyncWriteExt;
-use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
 use tokio::time::timeout;
 
 use super::Options;
@@ -16,7 +16,7 @@ use super::record::Record;
 use super::shared::{Hold, while_held};
 use crate::group::Group;
 use crate::store::TOKEN_VARIABLE;
-use crate::store::guardian::Ward;
+use crate::store::guardian::{Guardian, Ward};
 
 /// Why a record did not succeed.
 pub enum Failure {
@@ -61,13 +61,11 @@ pub type Pipes = (ChildStdin, ChildStdout, ChildStderr);
 
 pub fn spawn(
     options: &Options,
+    guardian: &Guardian,
     arguments: &[String],
     hold: Option<&Hold>,
-) -> Result<(Option<Ward>, Group, Pipes), Failure> {
-    let mut command = match hold {
-        Some(hold) => hold.guardian.command(options.program().as_ref()).map_err(Failure::Start)?,
-        None => Command::new(options.program()),
-    };
+) -> Result<(Ward, Group, Pipes), Failure> {
+    let mut command = guardian.command(options.program().as_ref()).map_err(Failure::Start)?;
     match hold {
         Some(_) if options.worker => command.env_remove(TOKEN_VARIABLE),
         Some(hold) => command.env(TOKEN_VARIABLE, hold.attempt.token().to_string()),
@@ -75,7 +73,7 @@ pub fn spawn(
     };
     command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut group = Group::spawn(&mut command).map_err(Failure::Start)?;
-    let ward = hold.map(|hold| hold.guardian.ward(&group));
+    let ward = guardian.ward(&group);
     match (group.leader.stdin.take(), group.leader.stdout.take(), group.leader.stderr.take()) {
         (Some(stdin), Some(stdout), Some(stderr)) => Ok((ward, group, (stdin, stdout, stderr))),
         _ => Err(Failure::Start(io::Error::other("it has no pipes"))),
@@ -94,15 +92,15 @@ pub async fn within<T>(
 
 pub async fn run(
     options: &Options,
+    guardian: &Guardian,
     arguments: &[String],
     record: &Record,
     printer: &Printer,
-    hold: Option<&Hold<'_>>,
+    hold: Option<&Hold>,
 ) -> Result<(), Failure> {
-    let (ward, group, pipes) = spawn(options, arguments, hold)?;
+    let (ward, group, pipes) = spawn(options, guardian, arguments, hold)?;
     let may_linger = hold.is_none();
-    while_held(hold, ward.as_ref(), attend(options, group, pipes, record, printer, may_linger))
-        .await
+    while_held(hold, &ward, attend(options, group, pipes, record, printer, may_linger)).await
 }
 
 /// The exit status alone decides the outcome. Nothing that follows an exit with 0 can fail the job.

@@ -1,7 +1,9 @@
 //! The arguments of `lockset run`.
 
+use std::fs::{File, Metadata};
 use std::io::{self, Read, Write};
 use std::num::NonZeroUsize;
+use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -16,6 +18,7 @@ Examples:
   lockset run payments.csv --key account_id -j 16 -- ./post.sh {account_id} {amount}
   lockset run transfers.jsonl --key from_address --key to_address -j 16 -- ./transfer.sh
   lockset run payments.parquet --key branch,account_id --worker -j 4 -- ./worker.py
+  lockset run payments.csv --key account_id --journal payments.journal -- ./post.sh
 
 Exit status: 0 all succeeded, 1 some did not, 2 bad usage, input or output,
 69 the store cannot be opened, 128 + N stopped by signal N, 141 the output was closed.")]
@@ -60,9 +63,17 @@ pub struct Options {
     #[arg(long)]
     pub keep_going: bool,
 
-    /// Where to save the records that did not succeed [default: a new temporary file]
+    /// Where to save the records that did not succeed [default: a new temporary file, unless --journal is given with a FILE]
     #[arg(long, value_name = "FILE")]
     pub failed: Option<PathBuf>,
+
+    /// Note each success in this file, so that the same command again runs only the other records, even after a kill
+    #[arg(long, value_name = "FILE")]
+    pub journal: Option<PathBuf>,
+
+    /// How much of $TMPDIR the records behind slow keys may take before the input waits
+    #[arg(long, value_name = "BYTES", default_value_t = 1 << 30)]
+    pub max_spill_bytes: u64,
 
     /// The size of the largest record, as read and as JSON, and of a worker's answer
     #[arg(long, value_name = "BYTES", default_value_t = 16 << 20)]
@@ -94,6 +105,13 @@ impl Options {
 
     pub fn jobs(&self) -> usize {
         self.jobs.or_else(|| std::thread::available_parallelism().ok()).map_or(1, usize::from)
+    }
+
+    /// The input, if it is a regular file.
+    pub fn input_file(&self) -> Option<Metadata> {
+        let stdin = || File::from(io::stdin().as_fd().try_clone_to_owned()?).metadata();
+        let input = if *self.file == *"-" { stdin() } else { self.file.metadata() };
+        input.ok().filter(Metadata::is_file)
     }
 
     pub fn program(&self) -> &str {

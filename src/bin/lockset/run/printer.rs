@@ -1,4 +1,5 @@
 //! Writing the jobs' output, each job's in one piece, on a thread so that timeouts stay on time.
+//! The journal is written here too, so that it never has a job whose output could still be lost.
 
 use std::fmt::Display;
 use std::fs::File;
@@ -13,6 +14,7 @@ use tempfile::SpooledTempFile;
 use tokio::sync::oneshot;
 
 use super::budget::{Budget, Charge, PAUSE};
+use super::journal::{self, Entry, Prefix};
 use super::stop::{Cause, Stop};
 use crate::terminal;
 
@@ -25,6 +27,9 @@ pub enum Piece {
     Err(Vec<u8>),
     /// A job's standard output and standard error.
     Job(SpooledTempFile, SpooledTempFile),
+    /// The record with this number has succeeded.
+    Done(Prefix, u64),
+    Journal(Prefix, Entry),
     Flush(oneshot::Sender<()>),
 }
 
@@ -39,7 +44,7 @@ impl Piece {
         let last = match self {
             Self::Job(out, err) => last_byte(err).or(last_byte(out).filter(|_| is_stdout_seen)),
             Self::Err(bytes) => bytes.last().copied(),
-            Self::Out(_) | Self::Flush(_) => None,
+            _ => None,
         };
         last.is_some_and(|last| last != b'\n')
     }
@@ -49,36 +54,45 @@ impl Piece {
 pub struct Printer {
     sender: mpsc::Sender<(Piece, Charge)>,
     backlog: Budget,
+    thread: thread::Thread,
 }
 
 impl Printer {
-    pub fn start(bar: ProgressBar, stop: Stop) -> io::Result<Self> {
+    pub fn start(
+        bar: ProgressBar,
+        stop: Stop,
+        journal: Option<journal::Writer>,
+    ) -> io::Result<Self> {
         let (sender, pieces) = mpsc::channel::<(Piece, Charge)>();
         let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
         let shares_screen = stdout.is_terminal();
-        let mut stdout = BufWriter::with_capacity(64 << 10, stdout);
-        thread::spawn(move || {
+        let stdout = BufWriter::with_capacity(64 << 10, stdout);
+        let mut files = Files { stdout, journal, stop, waiting: Vec::new() };
+        let thread = thread::spawn(move || {
             let (has_bar, no_bar) = (!bar.is_hidden(), ProgressBar::hidden());
             while let Ok(first) = pieces.recv() {
                 let batch: Vec<_> = [first].into_iter().chain(pieces.try_iter()).collect();
-                let is_seen =
-                    shares_screen || batch.iter().any(|(piece, _)| !matches!(piece, Piece::Out(_)));
+                let is_seen = batch.iter().any(|(piece, _)| match piece {
+                    Piece::Err(_) | Piece::Job(..) => true,
+                    Piece::Out(_) => shares_screen,
+                    _ => false,
+                });
                 let write_all = || {
                     for (mut piece, _charge) in batch {
                         let needs_line = has_bar && piece.ends_mid_line(shares_screen);
-                        write(piece, &mut stdout, &stop);
+                        files.write(piece);
                         if needs_line {
-                            write(Piece::Err(b"\n".into()), &mut stdout, &stop);
+                            files.write(Piece::Err(b"\n".into()));
                         }
                     }
-                    check(stdout.flush(), &stop);
+                    files.flush();
                 };
                 let covered = if is_seen { &bar } else { &no_bar };
                 covered.suspend(write_all);
-                thread::sleep(GATHERING);
+                thread::park_timeout(GATHERING);
             }
         });
-        Ok(Self { sender, backlog: Budget::new(BACKLOG_BYTES) })
+        Ok(Self { sender, backlog: Budget::new(BACKLOG_BYTES), thread: thread.thread().clone() })
     }
 
     /// Never waits, so that a job which has ended is always counted.
@@ -105,27 +119,50 @@ impl Printer {
     pub async fn flush(&self) {
         let (done, flushed) = oneshot::channel();
         self.print(Piece::Flush(done), 0);
+        self.thread.unpark();
         let _ = flushed.await;
     }
 }
 
-/// Standard output is flushed before standard error is written, as they may be one file.
-fn write(piece: Piece, stdout: &mut impl Write, stop: &Stop) {
-    let copy = |mut from: SpooledTempFile, to: &mut dyn Write| {
-        from.rewind().and_then(|()| io::copy(&mut from, to)).and_then(|_| to.flush())
-    };
-    match piece {
-        Piece::Out(bytes) => check(stdout.write_all(&bytes), stop),
-        Piece::Err(bytes) => {
-            check(stdout.flush(), stop);
-            let _ = io::stderr().write_all(&bytes);
+struct Files {
+    stdout: BufWriter<File>,
+    journal: Option<journal::Writer>,
+    stop: Stop,
+    /// Those who wait for the next flush.
+    waiting: Vec<oneshot::Sender<()>>,
+}
+
+impl Files {
+    /// Standard output is flushed before standard error is written, as they may be one file.
+    fn write(&mut self, piece: Piece) {
+        let copy = |mut from: SpooledTempFile, to: &mut dyn Write| {
+            from.rewind().and_then(|()| io::copy(&mut from, to)).and_then(|_| to.flush())
+        };
+        match piece {
+            Piece::Out(bytes) => check(self.stdout.write_all(&bytes), &self.stop),
+            Piece::Err(bytes) => {
+                check(self.stdout.flush(), &self.stop);
+                let _ = io::stderr().write_all(&bytes);
+            }
+            Piece::Job(out, err) => {
+                check(copy(out, &mut self.stdout), &self.stop);
+                let _ = copy(err, &mut io::stderr());
+            }
+            Piece::Done(read, number) => {
+                self.journal.iter_mut().for_each(|it| it.add(read, number))
+            }
+            Piece::Journal(read, entry) => {
+                self.flush();
+                self.journal.iter_mut().for_each(|journal| journal.write(read, &entry));
+            }
+            Piece::Flush(done) => self.waiting.push(done),
         }
-        Piece::Job(out, err) => {
-            check(copy(out, stdout), stop);
-            let _ = copy(err, &mut io::stderr());
-        }
-        Piece::Flush(done) => {
-            check(stdout.flush(), stop);
+    }
+
+    fn flush(&mut self) {
+        check(self.stdout.flush(), &self.stop);
+        self.journal.iter_mut().for_each(journal::Writer::flush);
+        for done in self.waiting.drain(..) {
             let _ = done.send(());
         }
     }

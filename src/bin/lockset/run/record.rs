@@ -8,16 +8,17 @@ use std::fmt;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
+use serde::de::{Deserializer, MapAccess, Visitor};
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::budget::Charge;
+use super::budget::OVERHEAD;
 
 /// What change logs call a row as it was, and as it is.
 const ROW_IMAGES: [(&str, &str); 2] = [("before", "after"), ("old", "new")];
 
 /// The texts of a key's parts.
-#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Key(pub Arc<[String]>);
 
 impl fmt::Debug for Key {
@@ -39,7 +40,7 @@ pub fn show(texts: &[String], most: usize) -> String {
 }
 
 /// Where a record starts in its input.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Place {
     Line(u64),
     /// The number of a record, and the line that it shares with others.
@@ -57,6 +58,7 @@ impl fmt::Display for Place {
     }
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Record {
     /// Counts from 1, in input order.
     pub number: u64,
@@ -65,14 +67,21 @@ pub struct Record {
     pub line: String,
     pub keys: Vec<Key>,
     /// The job's arguments, or why the record cannot run.
-    pub arguments: Result<Vec<String>>,
-    pub _memory: Charge,
+    pub arguments: Result<Vec<String>, String>,
+}
+
+impl Record {
+    /// About how much memory it takes.
+    pub fn size(&self) -> usize {
+        let texts = self.keys.iter().flat_map(|key| &*key.0).chain(self.arguments.iter().flatten());
+        OVERHEAD + self.line.len() + texts.map(String::len).sum::<usize>()
+    }
 }
 
 /// The members of a JSON object, as they were written.
 pub struct Fields<'a>(Vec<(Text<'a>, &'a RawValue)>);
 
-#[derive(serde::Deserialize)]
+#[derive(Deserialize)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 impl<'a> Fields<'a> {

@@ -10,6 +10,7 @@ use ahash::AHashSet;
 use futures::{StreamExt, stream};
 use indicatif::ProgressBar;
 use lockset::backon::ExponentialBuilder;
+use lockset::spill::Backlog;
 use lockset::store::StoreKey;
 use lockset::{Attempt, Checkpoint, Error, LockSet, LockStreamExt, Metrics, Reason};
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
@@ -17,6 +18,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at};
 use super::Options;
 use super::input::Input;
 use super::job::{self, Failure};
+use super::journal::Journal;
 use super::printer::Printer;
 use super::record::{Key, Record};
 use super::retries::Retries;
@@ -26,9 +28,12 @@ use super::stop::{Cause, Stage, Stop};
 use super::summary::{Limit, Summary};
 use super::unfinished::Unfinished;
 use super::worker::Workers;
+use crate::store::guardian::Guardian;
 
 const TICK: Duration = Duration::from_millis(100);
 const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(60);
+/// The most memory for the records that wait for their keys.
+const BUFFER_BYTES: usize = 32 << 20;
 /// In bytes, as [`Reason::KeyTooLong`] has it.
 const LONGEST_STORE_NAME: usize = 1024;
 
@@ -37,6 +42,8 @@ pub struct Schedule<'a> {
     printer: &'a Printer,
     stop: &'a Stop,
     shared: Option<&'a Shared>,
+    journal: Option<&'a Journal>,
+    guardian: &'a Guardian,
     pub workers: Workers<'a>,
     /// The keys of records that came back without them, because the store took them by force or
     /// refused their names. The Lock holds a key back only from a record that has it.
@@ -45,6 +52,7 @@ pub struct Schedule<'a> {
     running: Cell<usize>,
     /// The records that wait for their `--sticky` workers.
     queued: Cell<usize>,
+    has_lost_count: Cell<bool>,
 }
 
 /// Counts a record for as long as this lives, which the loss of its lock can cut short.
@@ -69,18 +77,23 @@ impl<'a> Schedule<'a> {
         printer: &'a Printer,
         stop: &'a Stop,
         shared: Option<&'a Shared>,
+        journal: Option<&'a Journal>,
+        guardian: &'a Guardian,
     ) -> Self {
-        let workers = Workers::new(options, printer);
+        let workers = Workers::new(options, printer, guardian);
         Self {
             options,
             printer,
             stop,
             shared,
+            journal,
+            guardian,
             workers,
             lost_keys: RefCell::default(),
             retries: Retries::default(),
             running: Cell::new(0),
             queued: Cell::new(0),
+            has_lost_count: Cell::new(false),
         }
     }
 
@@ -92,9 +105,11 @@ impl<'a> Schedule<'a> {
         bar: &ProgressBar,
     ) -> Summary {
         let (options, jobs) = (self.options, self.options.jobs());
-        let mut summary = Summary::new();
+        let mut summary = Summary::new(self.journal.map_or(0, Journal::succeeded_earlier));
         let set = LockSet::<Key>::new(options.sharing.set.clone());
-        let checkpoint = Checkpoint::for_unique_positions();
+        let checkpoint =
+            self.journal.map_or_else(Checkpoint::for_unique_positions, Journal::checkpoint);
+        let unfinished = RefCell::new(unfinished);
         let delays = ExponentialBuilder::new()
             .with_min_delay(options.retry_delay)
             .with_max_delay(options.retry_delay.max(LONGEST_RETRY_DELAY))
@@ -103,16 +118,24 @@ impl<'a> Schedule<'a> {
         let mut lock = stream::poll_fn(|cx| {
             let polled = input.records.poll_recv(cx);
             has_input_ended.set(matches!(polled, Poll::Ready(None)));
-            if matches!(polled, Poll::Ready(Some(_))) {
+            polled.map(|arrival| {
+                let arrival = arrival?;
                 input.extent.count_taken();
-            }
-            polled
+                unfinished.borrow_mut().begin();
+                self.journal.inspect(|journal| journal.note_read(arrival.read));
+                Some(arrival.record)
+            })
         })
         .lock_all_by(&set, |record| record.keys.clone())
+        .max_buffered_bytes(BUFFER_BYTES, |record| record.size())
         .lag(move || extent.lag())
         .drain_on(self.stop.reached(Stage::Drained), Duration::ZERO);
         if let Some(shared) = self.shared {
             lock = lock.on_store(&shared.store);
+        }
+        match Backlog::temporary() {
+            Ok(backlog) => lock = lock.spill_to(&backlog.with_max_bytes(options.max_spill_bytes)),
+            Err(error) => self.printer.say(format_args!("{error}; a stuck key can stop the input")),
         }
         let at_once = if options.sticky { jobs.saturating_mul(QUEUED_PER_WORKER) } else { jobs };
         let mut outcomes = lock
@@ -131,7 +154,7 @@ impl<'a> Schedule<'a> {
                 biased;
                 _ = ticks.tick() => {
                     input.extent.set_queued(self.queued.get());
-                    if !unfinished.flush() {
+                    if !unfinished.borrow_mut().flush() {
                         self.stop.drain(Cause::Trouble("no more jobs were started".into()));
                     }
                     if self.stop.cause().is_none() {
@@ -142,44 +165,79 @@ impl<'a> Schedule<'a> {
                             Limit::Input if input.extent.checking().is_some() => {}
                             limit => summary.sample(limit),
                         }
-                    } else if self.running.get() == 0 {
+                    } else if self.running.get() == 0 && (has_input_ended.get() || !self.is_replaying()) {
                         // Only records that are waiting to retry can be left.
                         self.stop.advance(Stage::Drained);
+                    }
+                    if let Some(journal) = self.journal.filter(|journal| journal.is_snapshot_due()) {
+                        journal.compact(&checkpoint, self.printer);
                     }
                     if !bar.is_hidden() {
                         summary.draw(bar, &input.extent, self.running.get(), &set.report());
                     }
                 }
                 outcome = outcomes.next() => match outcome {
-                    Some(outcome) => self.account(outcome, &mut summary, unfinished),
+                    Some(outcome) => {
+                        if let Some(record) = self.account(outcome, &mut summary) {
+                            unfinished.borrow_mut().add(record);
+                        }
+                    }
                     None => break,
                 },
             }
-            unfinished.write_through(checkpoint.position().unwrap_or(0));
+            unfinished.borrow_mut().write_through(checkpoint.position().unwrap_or(0));
         }
         drop(outcomes);
         bar.finish_and_clear();
+        self.journal.inspect(|journal| journal.compact(&checkpoint, self.printer));
+        let unfinished = unfinished.into_inner();
         unfinished.write_through(u64::MAX);
-        while let Some(record) = input.records.recv().await {
-            summary.stopped += 1;
-            unfinished.add(record);
-            unfinished.write_through(u64::MAX);
+        while let Some(arrival) = input.records.recv().await {
+            if !self.is_replaying() {
+                summary.stopped += 1;
+                unfinished.begin();
+                unfinished.add(arrival.record);
+                unfinished.write_through(u64::MAX);
+            }
         }
         summary
     }
 
+    /// While this lasts, only the Lock can tell which of the next records have succeeded.
+    fn is_replaying(&self) -> bool {
+        self.journal.is_some_and(Journal::is_replaying)
+    }
+
+    fn is_done(&self, record: &Record) -> bool {
+        self.journal.is_some_and(|journal| journal.is_done(record.number))
+    }
+
+    /// Waits until no job that has succeeded would be repeated after a kill.
+    async fn commit(&self) {
+        if self.journal.is_some() && self.stop.cause().is_none() {
+            self.printer.flush().await;
+        }
+    }
+
     async fn attempt(&self, record: &Record, attempt: Attempt) -> Result<(), Failure> {
+        if self.is_done(record) {
+            return Ok(());
+        }
         if record.keys.iter().any(|key| self.lost_keys.borrow().contains(key)) {
             return Err(Failure::HeldBack);
         }
-        let arguments =
-            record.arguments.as_ref().map_err(|why| Failure::Unusable(format!("{why:#}")))?;
+        let arguments = record.arguments.as_ref().map_err(|why| Failure::Unusable(why.clone()))?;
         self.printer.caught_up().await;
+        if !self.options.sticky {
+            self.commit().await;
+        }
         let hold = self.shared.map(|shared| shared.hold(attempt)).transpose()?;
         let assigned = match &self.workers.assignments {
             Some(assignments) => {
                 let _queued = Counted::among(&self.queued);
-                Some(assignments.turn(&record.keys, hold.as_ref()).await?)
+                let pool = assignments.turn(&record.keys, hold.as_ref()).await?;
+                self.commit().await;
+                Some(pool)
             }
             None => None,
         };
@@ -190,10 +248,22 @@ impl<'a> Schedule<'a> {
         let outcome = if self.options.worker {
             self.workers.run(assigned.as_deref(), &record.line, hold.as_ref()).await
         } else {
-            Box::pin(job::run(self.options, arguments, record, self.printer, hold.as_ref())).await
+            Box::pin(job::run(
+                self.options,
+                self.guardian,
+                arguments,
+                record,
+                self.printer,
+                hold.as_ref(),
+            ))
+            .await
         };
         drop(running);
         match outcome {
+            Ok(()) => {
+                self.journal.inspect(|journal| journal.note_success(record.number, self.printer));
+                Ok(())
+            }
             // No other record would fare better.
             Err(Failure::Start(error))
                 if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) =>
@@ -208,20 +278,32 @@ impl<'a> Schedule<'a> {
         }
     }
 
+    /// Counts an outcome, and gives its record if that is unfinished.
     fn account<I>(
         &self,
         outcome: Result<Arc<Record>, Error<Arc<Record>, I, Failure>>,
         summary: &mut Summary,
-        unfinished: &mut Unfinished,
-    ) {
+    ) -> Option<Arc<Record>> {
         let (failure, mut record) = match outcome {
             Ok(record) => {
-                summary.succeeded += 1;
-                return record.keys.iter().for_each(|key| summary.count(key));
+                self.journal.inspect(|journal| journal.note_outcome(true));
+                if !self.is_done(&record) {
+                    summary.succeeded += 1;
+                    record.keys.iter().for_each(|key| summary.count(key));
+                }
+                return None;
             }
             Err(Error::Section { error, record }) => (error, record),
             Err(Error::Store(error)) => {
-                return self.printer.say(format_args!("{error}; no job starts until it is back"));
+                self.printer.say(format_args!("{error}; no job starts until it is back"));
+                return None;
+            }
+            Err(Error::Backlog(error)) => {
+                self.printer.say(format_args!("{error}; the input waits"));
+                return None;
+            }
+            Err(Error::SnapshotMismatch) => {
+                return self.lose("the journal does not match the input");
             }
             Err(Error::Lock { reason: Reason::LeaseEnded | Reason::Forced, record }) => {
                 (Failure::Lost, record)
@@ -236,9 +318,15 @@ impl<'a> Schedule<'a> {
             Err(Error::Lock { reason: Reason::HeldBack, record }) => (Failure::HeldBack, record),
             Err(other) => match other.into_record() {
                 Some(record) => (Failure::Stopped, record),
-                None => return,
+                None => {
+                    return self.lose("a record that had spilled to disk could not be read back");
+                }
             },
         };
+        self.journal.inspect(|journal| journal.note_outcome(false));
+        if self.is_done(&record) {
+            return None;
+        }
         match failure {
             Failure::Stopped => summary.stopped += 1,
             Failure::HeldBack => summary.held_back += 1,
@@ -257,7 +345,21 @@ impl<'a> Schedule<'a> {
                 }
             }
         }
-        unfinished.add(record.settle());
+        // A journal's checkpoint must not pass it.
+        Some(if self.journal.is_some() { record.into_inner() } else { record.settle() })
+    }
+
+    /// Stops a run that can no longer account for every record.
+    fn lose(&self, why: &str) -> Option<Arc<Record>> {
+        self.has_lost_count.set(true);
+        self.journal.inspect(|journal| journal.note_outcome(false));
+        self.stop.drain(Cause::Trouble(why.into()));
+        None
+    }
+
+    /// Whether each record that the input gave has succeeded or is among the unfinished.
+    pub fn has_counted_all(&self) -> bool {
+        !self.has_lost_count.get() && !self.is_replaying()
     }
 
     fn is_too_long(&self, record: &Record) -> bool {

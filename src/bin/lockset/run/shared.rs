@@ -10,7 +10,7 @@ use lockset::store::{KeyWriter, Store, StoreKey};
 use super::job::Failure;
 use super::record::Key;
 use crate::duration::parse_duration;
-use crate::store::guardian::{Guardian, Ward};
+use crate::store::guardian::Ward;
 use crate::store::options::StoreArguments;
 
 #[derive(Clone, clap::Args)]
@@ -32,7 +32,7 @@ pub struct SharingOptions {
 
 pub struct Shared {
     pub store: Store,
-    guardian: Guardian,
+    pub lease: Duration,
 }
 
 impl SharingOptions {
@@ -41,7 +41,7 @@ impl SharingOptions {
             return Ok(None);
         }
         let store = self.store.open_with(Store::options().lease(self.lease)).await?;
-        Ok(Some(Shared { store, guardian: Guardian::start(self.lease)? }))
+        Ok(Some(Shared { store, lease: self.lease }))
     }
 }
 
@@ -52,25 +52,24 @@ impl StoreKey for Key {
 }
 
 /// A record's hold in the store.
-pub struct Hold<'a> {
-    pub guardian: &'a Guardian,
+pub struct Hold {
     pub attempt: Attempt,
 }
 
 impl Shared {
-    pub fn hold(&self, attempt: Attempt) -> Result<Hold<'_>, Failure> {
+    pub fn hold(&self, attempt: Attempt) -> Result<Hold, Failure> {
         attempt.renew().map_err(|_| Failure::Lost)?;
-        Ok(Hold { guardian: &self.guardian, attempt })
+        Ok(Hold { attempt })
     }
 }
 
 /// Does `work`, which owns the ward's group and so kills it if it is dropped, while the hold lasts.
 pub async fn while_held(
-    hold: Option<&Hold<'_>>,
-    ward: Option<&Ward>,
+    hold: Option<&Hold>,
+    ward: &Ward,
     work: impl Future<Output = Result<(), Failure>>,
 ) -> Result<(), Failure> {
-    let Some((hold, ward)) = hold.zip(ward) else { return work.await };
+    let Some(hold) = hold else { return work.await };
     let outcome = tokio::select! {
         biased;
         vouched = ward.vouch_while(|| hold.attempt.renew().is_ok()) => {

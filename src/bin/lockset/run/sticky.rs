@@ -37,7 +37,7 @@ impl Assignments {
     pub async fn turn(
         &self,
         keys: &[Key],
-        hold: Option<&Hold<'_>>,
+        hold: Option<&Hold>,
     ) -> Result<MutexGuard<'_, Pool>, Failure> {
         let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(keys);
         let mut turn = pin!(self.pools[(hash % self.pools.len() as u64) as usize].lock());

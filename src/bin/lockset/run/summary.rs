@@ -25,6 +25,8 @@ pub enum Limit {
 }
 
 pub struct Summary {
+    /// The records that succeeded in earlier runs with the same journal.
+    earlier: u64,
     pub succeeded: u64,
     pub failed: u64,
     pub held_back: u64,
@@ -36,8 +38,9 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub fn new() -> Self {
+    pub fn new(earlier: u64) -> Self {
         Self {
+            earlier,
             succeeded: 0,
             failed: 0,
             held_back: 0,
@@ -50,7 +53,7 @@ impl Summary {
     }
 
     pub fn total(&self) -> u64 {
-        self.succeeded + self.unfinished()
+        self.earlier.saturating_add(self.succeeded + self.unfinished())
     }
 
     pub fn unfinished(&self) -> u64 {
@@ -78,14 +81,18 @@ impl Summary {
 
     pub fn lines(&self, is_input_whole: bool) -> Vec<String> {
         let elapsed = self.started.elapsed().max(Duration::from_micros(1));
-        let (total, succeeded) = (HumanCount(self.total()), HumanCount(self.succeeded));
-        let mut first = match (is_input_whole, self.total()) {
+        let (total, succeeded) =
+            (HumanCount(self.total()), HumanCount(self.total() - self.unfinished()));
+        let mut first = match (is_input_whole, self.total() - self.earlier) {
             (true, _) => format!("{succeeded} of {total} succeeded"),
             (false, 0) => return vec!["no job was run".into()],
             (false, _) => {
                 format!("the input was cut short after record {total}: {succeeded} succeeded")
             }
         };
+        if self.earlier > 0 {
+            first += &format!(" ({} in earlier runs)", HumanCount(self.earlier));
+        }
         first += &self.troubles();
         let rate = (self.succeeded + self.failed) as f64 / elapsed.as_secs_f64();
         let rate =

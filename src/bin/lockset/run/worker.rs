@@ -17,11 +17,12 @@ use super::printer::{Piece, Printer};
 use super::shared::{Hold, while_held, with_token};
 use super::sticky::Assignments;
 use crate::group::Group;
-use crate::store::guardian::Ward;
+use crate::store::guardian::{Guardian, Ward};
 
 pub struct Workers<'a> {
     options: &'a Options,
     printer: &'a Printer,
+    guardian: &'a Guardian,
     /// The workers that serve any key.
     pool: Pool,
     pub assignments: Option<Assignments>,
@@ -40,17 +41,18 @@ pub struct Pool {
 struct Worker {
     group: Group,
     /// After `group`, so that the guardian watches it until it has been killed.
-    ward: Option<Rc<Ward>>,
+    ward: Rc<Ward>,
     stdin: ChildStdin,
     stdout: BufReader<ChildStdout>,
     log: JoinHandle<()>,
 }
 
 impl<'a> Workers<'a> {
-    pub fn new(options: &'a Options, printer: &'a Printer) -> Self {
+    pub fn new(options: &'a Options, printer: &'a Printer, guardian: &'a Guardian) -> Self {
         Self {
             options,
             printer,
+            guardian,
             pool: Pool::default(),
             assignments: options.sticky.then(|| Assignments::new(options.jobs())),
             has_one_ended_badly: Cell::new(false),
@@ -62,7 +64,7 @@ impl<'a> Workers<'a> {
         &self,
         assigned: Option<&Pool>,
         line: &str,
-        hold: Option<&Hold<'_>>,
+        hold: Option<&Hold>,
     ) -> Result<(), Failure> {
         let pool = assigned.unwrap_or(&self.pool);
         let worker = loop {
@@ -76,7 +78,7 @@ impl<'a> Workers<'a> {
             Box::pin(self.dismiss_one(*worker)).await;
         };
         let ward = worker.ward.clone();
-        while_held(hold, ward.as_deref(), self.employ(pool, worker, &with_token(line, hold))).await
+        while_held(hold, &ward, self.employ(pool, worker, &with_token(line, hold))).await
     }
 
     async fn employ(
@@ -155,12 +157,12 @@ impl<'a> Workers<'a> {
             self.replace_sticky(pool)?;
         }
         let (ward, group, (stdin, stdout, stderr)) =
-            spawn(self.options, &self.options.command[1..], hold)?;
+            spawn(self.options, self.guardian, &self.options.command[1..], hold)?;
         pool.has_hired.set(true);
         let log = tokio::spawn(pass_on_lines(stderr, Piece::Err, self.printer.clone()));
         Ok(Box::new(Worker {
             group,
-            ward: ward.map(Rc::new),
+            ward: Rc::new(ward),
             stdin,
             stdout: BufReader::new(stdout),
             log,

@@ -11,6 +11,7 @@ use flate2::read::MultiGzDecoder;
 use super::sink::Sink;
 use super::text::{Position, Text};
 use super::{BUFFER_BYTES, Bytes, columnar, delimited, json};
+use crate::run::unfinished::{MARK, MEANING};
 
 /// How much of the start shows whether a file is text.
 const SAMPLE_BYTES: usize = 512;
@@ -37,6 +38,7 @@ fn read_plain(head: &[u8], bytes: Bytes, file: Option<File>, sink: &mut Sink) ->
             columnar::ipc_file(seekable(file, bytes)?, sink)
         }
         [0xff, 0xff, 0xff, 0xff, ..] => columnar::ipc_stream(bytes, sink),
+        _ if head.starts_with(MARK.as_bytes()) => bail!(MEANING),
         _ => {
             let mut text = Text::new(decode(head, bytes, sink)?);
             let mut suffix = ".csv";

@@ -7,6 +7,7 @@ mod format;
 mod int96;
 mod json;
 mod occurrences;
+mod recognition;
 mod rest;
 mod sink;
 mod source;
@@ -20,9 +21,12 @@ use std::thread;
 use anyhow::{Error, anyhow};
 use tokio::sync::mpsc;
 
+use self::recognition::Recognition;
 use self::sink::{Pass, Sink};
 use self::source::Source;
 use super::Options;
+use super::budget::Charge;
+use super::journal::Prefix;
 use super::printer::Printer;
 use super::record::Record;
 use super::stop::Stop;
@@ -73,32 +77,46 @@ pub struct Ending {
     pub is_whole: bool,
     /// None if the input is whole, or the run was stopped.
     pub fault: Option<Error>,
-    /// What became of the text that a pipe gave and that made no records.
-    pub rest: Option<String>,
+    /// What became of what a pipe gave and the Lock did not get.
+    pub rest: Vec<String>,
 }
 
 impl Ending {
-    const WHOLE: Self = Self { is_whole: true, fault: None, rest: None };
+    const WHOLE: Self = Self { is_whole: true, fault: None, rest: Vec::new() };
 
     fn at(fault: Error) -> Self {
-        Self { is_whole: false, fault: Some(fault), rest: None }
+        Self { is_whole: false, fault: Some(fault), rest: Vec::new() }
     }
 }
 
+/// A record on its way to the Lock.
+pub struct Arrival {
+    pub record: Arc<Record>,
+    /// For the journal: the input up to here, or less if the journal has that already.
+    pub read: Prefix,
+    _memory: Charge,
+}
+
 pub struct Input {
-    pub records: mpsc::UnboundedReceiver<Arc<Record>>,
+    pub records: mpsc::UnboundedReceiver<Arrival>,
     pub extent: Arc<Extent>,
     reader: thread::JoinHandle<Ending>,
 }
 
 impl Input {
-    pub fn start(options: &Options, stop: &Stop, printer: &Printer) -> Self {
+    /// `expected` is what a journal has seen of it.
+    pub fn start(
+        options: &Options,
+        stop: &Stop,
+        printer: &Printer,
+        expected: Option<Prefix>,
+    ) -> Self {
         let (sender, records) = mpsc::unbounded_channel();
         let extent = Arc::<Extent>::default();
         let (options, stop, printer) = (options.clone(), stop.clone(), printer.clone());
         let shared = extent.clone();
         let reader = thread::spawn(move || {
-            let mut ending = read(&options, &stop, &printer, &shared, sender);
+            let mut ending = read(&options, &stop, &printer, &shared, sender, expected);
             let path = &options.file;
             let name = if *path == *"-" { "standard input".into() } else { path.to_string_lossy() };
             ending.fault = ending.fault.map(|fault| fault.context(name.into_owned()));
@@ -119,15 +137,18 @@ fn read(
     stop: &Stop,
     printer: &Printer,
     extent: &Extent,
-    sender: mpsc::UnboundedSender<Arc<Record>>,
+    sender: mpsc::UnboundedSender<Arrival>,
+    expected: Option<Prefix>,
 ) -> Ending {
     let source = match Source::open(&options.file, stop) {
         Ok(source) => source,
         Err(error) => return Ending::at(error.into()),
     };
     let read_once = |pass| {
-        let mut sink = Sink::new(options, printer, &source, pass, stop);
-        let fault = match (format::read(&mut sink), extent.total()) {
+        let mut sink = Sink::new(options, printer, &source, pass, stop, expected);
+        let read = format::read(&mut sink)
+            .and_then(|()| sink.recognition.as_ref().map_or(Ok(()), Recognition::end));
+        let fault = match (read, extent.total()) {
             (Err(fault), _) => fault,
             (Ok(()), Some(total)) if sink.count < total => {
                 anyhow!("it has changed since it was checked, when it had {total} records")
@@ -135,7 +156,9 @@ fn read(
             (Ok(()), _) => return Ending::WHOLE,
         };
         let is_stopped = source.was_stopped() || sink.is_stopped();
-        Ending { is_whole: false, fault: (!is_stopped).then_some(fault), rest: sink.rest.finish() }
+        let first = sink.recognition.and_then(|mut recognition| recognition.save(options));
+        let rest = first.into_iter().chain(sink.rest.finish()).collect();
+        Ending { is_whole: false, fault: (!is_stopped).then_some(fault), rest }
     };
     if !source.is_pipe() {
         let checked = read_once(Pass::Check(&extent.checked));

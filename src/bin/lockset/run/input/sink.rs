@@ -9,24 +9,27 @@ use anyhow::{Context, Error, Result, anyhow, bail};
 use encoding_rs::Encoding;
 use tokio::sync::mpsc;
 
+use super::Arrival;
+use super::recognition::Recognition;
 use super::rest::Rest;
 use super::source::Source;
 use crate::run::Options;
 use crate::run::budget::{Budget, PAUSE};
+use crate::run::journal::Prefix;
 use crate::run::plan::Plan;
 use crate::run::printer::Printer;
 use crate::run::record::{Fields, Place, Record};
 use crate::run::stop::{Stage, Stop};
 
-/// The most memory for records that have been read and are neither finished nor saved.
-const READ_AHEAD_BYTES: usize = 32 << 20;
+/// The most memory for records that the Lock has yet to take.
+const READ_AHEAD_BYTES: usize = 8 << 20;
 
 /// What is done with each sound record.
 pub enum Pass<'a> {
     /// It is counted.
     Check(&'a AtomicU64),
     /// It is sent to be run.
-    Run(mpsc::UnboundedSender<Arc<Record>>),
+    Run(mpsc::UnboundedSender<Arrival>),
 }
 
 pub struct Sink<'a> {
@@ -37,6 +40,8 @@ pub struct Sink<'a> {
     pub rest: Rest<'a>,
     /// How many records it has taken.
     pub count: u64,
+    /// With a journal.
+    pub recognition: Option<Recognition>,
     printer: &'a Printer,
     pass: Pass<'a>,
     stop: &'a Stop,
@@ -50,9 +55,22 @@ impl<'a> Sink<'a> {
         source: &'a Source,
         pass: Pass<'a>,
         stop: &'a Stop,
+        expected: Option<Prefix>,
     ) -> Self {
         let (rest, budget) = (Rest::new(options, source), Budget::new(READ_AHEAD_BYTES));
-        Self { options, source, encoding: None, rest, count: 0, printer, pass, stop, budget }
+        let recognition = expected.map(Recognition::new);
+        Self {
+            options,
+            source,
+            encoding: None,
+            rest,
+            count: 0,
+            recognition,
+            printer,
+            pass,
+            stop,
+            budget,
+        }
     }
 
     /// Tells the user, and only once though a file is read twice.
@@ -84,22 +102,35 @@ impl<'a> Sink<'a> {
         }
         self.check_size(json.len()).context(place)?;
         let fields = Fields::parse(json).context(place)?;
+        self.recognition.as_mut().map_or(Ok(()), |recognition| recognition.push(json))?;
         self.count += 1;
-        match &self.pass {
-            Pass::Check(checked) => checked.store(self.count, Relaxed),
-            Pass::Run(sender) => {
-                let (keys, arguments) = plan.apply(&fields);
-                let texts = keys.iter().flat_map(|key| &*key.0).chain(arguments.iter().flatten());
-                let _memory =
-                    self.budget.charge(json.len() + texts.map(String::len).sum::<usize>());
-                let (number, line) = (self.count, [json, "\n"].concat());
-                sender.send(Arc::new(Record { number, place, line, keys, arguments, _memory }))?;
-                while self.budget.is_spent() {
-                    thread::sleep(PAUSE);
-                }
+        let sender = match &self.pass {
+            Pass::Check(checked) => {
+                checked.store(self.count, Relaxed);
+                return Ok(());
             }
+            Pass::Run(sender) => sender,
+        };
+        let (keys, arguments) = plan.apply(&fields);
+        let arguments = arguments.map_err(|why| format!("{why:#}"));
+        let record =
+            Record { number: self.count, place, line: [json, "\n"].concat(), keys, arguments };
+        let send = |record: Record, read| {
+            let _memory = self.budget.charge(record.size());
+            sender.send(Arrival { record: Arc::new(record), read, _memory })?;
+            while self.budget.is_spent() {
+                thread::sleep(PAUSE);
+            }
+            Ok(())
+        };
+        let Some(recognition) = &mut self.recognition else {
+            return send(record, Prefix::default());
+        };
+        if self.source.is_pipe() && !recognition.is_done() {
+            return recognition.keep(&record);
         }
-        Ok(())
+        recognition.release(|kept| send(kept, Prefix::default()))?;
+        send(record, recognition.read)
     }
 
     pub fn check_size(&self, bytes: usize) -> Result<()> {

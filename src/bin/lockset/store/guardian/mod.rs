@@ -1,13 +1,14 @@
 //! A second process, which keeps commands from running on when this one is killed or paused.
 //!
 //! It reads notes from a pipe. A command is announced before it starts, and is then vouched for
-//! several times a second, for as long as its lock is held. Silence stops its group and later kills
+//! several times a second, for as long as its lock in a store is held. Silence stops its group and later kills
 //! it. The end of the pipe, which even SIGKILL brings about, kills it at once.
 
 mod launch;
 mod watch;
 
 use std::ffi::OsStr;
+use std::fs::File;
 use std::io::{self, PipeWriter, Write};
 use std::os::fd::AsRawFd;
 use std::path::PathBuf;
@@ -67,13 +68,21 @@ pub struct Guardian {
 impl Guardian {
     /// From here on, every child must come from [`command`](Self::command), or it would keep the pipe open.
     pub fn start(lease: Duration) -> Result<Self> {
+        Self::start_with(Some(lease), None)
+    }
+
+    /// Without a lease, nothing need be vouched for. It keeps `locked` open until the groups have
+    /// been killed, so whoever gets that file's lock next overlaps none of them.
+    pub fn start_with(lease: Option<Duration>, locked: Option<&File>) -> Result<Self> {
         let start = || {
             let (notes, pipe) = io::pipe()?;
             let mut command = this_program("internal-watch")?;
-            command.arg(lease.as_millis().to_string()).process_group(0);
-            command.stdin(notes).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+            command.args(lease.map(|lease| lease.as_millis().to_string())).process_group(0);
+            let unused =
+                locked.map(File::try_clone).transpose()?.map_or(Stdio::null(), Stdio::from);
+            command.stdin(notes).stdout(unused).stderr(Stdio::null()).spawn()?;
             fcntl_setfd(&pipe, FdFlags::empty())?;
-            io::Result::Ok(Self { pipe: Rc::new(pipe), lease })
+            io::Result::Ok(Self { pipe: Rc::new(pipe), lease: lease.unwrap_or(Duration::MAX) })
         };
         start().context("cannot start the guardian process")
     }

@@ -17,7 +17,7 @@ use crate::store::status;
 
 #[derive(clap::Args)]
 pub struct Watch {
-    lease_ms: u32,
+    lease_ms: Option<u32>,
 }
 
 #[derive(Clone, Copy)]
@@ -39,7 +39,7 @@ impl Watch {
         let _survived = Signals::catch()?;
         let pipe = Receiver::from_owned_fd(io::stdin().as_fd().try_clone_to_owned()?)?;
         let mut lines = BufReader::new(pipe).lines();
-        let lease = Duration::from_millis(self.lease_ms.into());
+        let lease = Duration::from_millis(self.lease_ms.unwrap_or(0).into());
         let mut groups = Groups { states: AHashMap::new(), lease };
         let mut next_look = Instant::now();
         loop {
@@ -49,7 +49,7 @@ impl Watch {
                     Some(line) => parse(&line).into_iter().for_each(|(note, id)| groups.hear(note, id)),
                     None => return Ok(status::DONE),
                 },
-                () = sleep_until(next_look) => {
+                () = sleep_until(next_look), if self.lease_ms.is_some() => {
                     groups.enforce();
                     next_look = Instant::now() + longest_silence(lease) / 8;
                 }
