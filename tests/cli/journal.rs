@@ -215,6 +215,7 @@ fn a_file_that_is_no_sound_journal_is_refused_and_kept() {
         (table(8, 2), "it is not a journal"),
         ("notes".into(), "it is not a journal"),
         (VERSION_1.replace("journal 1", "journal 2"), "a later release"),
+        (VERSION_1.replace('\n', "\r"), "its first line is damaged"),
         (VERSION_1.replace(" 6 ", " 5 "), "line 3 is damaged"),
     ] {
         scratch.write("log", &text);

@@ -12,6 +12,7 @@ use crate::run::record::Record;
 use crate::run::unfinished::create_in;
 
 const OTHER: &str = "the journal belongs to another input";
+const FIX: &str = "name a new journal to run every record";
 
 pub struct Recognition {
     expected: Prefix,
@@ -30,7 +31,7 @@ impl Recognition {
         let records = self.expected.records;
         ensure!(
             self.read.records != records || self.read == self.expected,
-            "{OTHER}: the first {records} records differ from those that it has seen"
+            "{OTHER}: the first {records} records differ from those that it has seen; {FIX}"
         );
         Ok(())
     }
@@ -41,7 +42,7 @@ impl Recognition {
 
     pub fn end(&self) -> Result<()> {
         let (seen, read) = (self.expected.records, self.read.records);
-        ensure!(self.is_done(), "{OTHER}: it has seen {seen} records, and this has {read}");
+        ensure!(self.is_done(), "{OTHER}: it has seen {seen} records, and this has {read}; {FIX}");
         Ok(())
     }
 

@@ -86,7 +86,7 @@ pub fn header(keys: &[String]) -> String {
 
 /// The keys, or `None` if the file ends before its header does.
 pub fn parse_header(line: &str) -> Result<Option<Vec<String>>> {
-    let (line, is_torn) = (line.trim_start_matches('\u{feff}'), !line.ends_with('\n'));
+    let (line, is_torn) = (line.trim_start_matches('\u{feff}'), !line.contains(['\r', '\n']));
     let Some(rest) = line.strip_prefix(NAME) else {
         return if NAME.starts_with(line) { Ok(None) } else { bail!("it is not a journal") };
     };

@@ -72,7 +72,10 @@ impl Unfinished {
         }
         let opened = this.open(path, old, is_input);
         this.draft = Some(opened.with_context(|| format!("cannot write {}", path.display()))?);
-        Ok(this)
+        if !this.is_from_pipe {
+            this.begin();
+        }
+        this.error.take().map_or(Ok(this), Err)
     }
 
     fn open(&mut self, path: &Path, old: Option<Metadata>, is_input: bool) -> io::Result<Draft> {
@@ -95,8 +98,8 @@ impl Unfinished {
         Ok(draft)
     }
 
-    /// Puts the draft in the place of an old file. Call it only once the input has given a record,
-    /// since a pipe may be fed from that file.
+    /// Puts the draft in the place of an old file. A pipe may be fed from that file, so for one
+    /// this waits until it has given a record.
     pub fn begin(&mut self) {
         let Some(Old::InPlace(path)) = &self.old else { return };
         let path = path.clone();
