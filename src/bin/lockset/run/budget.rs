@@ -28,6 +28,10 @@ impl Budget {
         self.spent.load(Relaxed) >= self.limit
     }
 
+    pub fn is_untouched(&self) -> bool {
+        self.spent.load(Relaxed) == 0
+    }
+
     pub fn charge(&self, bytes: usize) -> Charge {
         self.spent.fetch_add(bytes + OVERHEAD, Relaxed);
         Charge(self.spent.clone(), bytes + OVERHEAD)

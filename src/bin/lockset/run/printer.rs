@@ -1,15 +1,18 @@
 //! Writing the jobs' output, each job's in one piece, on a thread so that timeouts stay on time.
 //! The journal is written here too, so that it never has a job whose output could still be lost.
+//! Jobs wait for that, so with a journal the caller does the writes that cannot block.
 
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Read, Seek, SeekFrom, Write};
 use std::os::fd::AsFd;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
 use indicatif::ProgressBar;
+use parking_lot::{Mutex, MutexGuard};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tempfile::SpooledTempFile;
 use tokio::sync::oneshot;
 
@@ -21,6 +24,8 @@ use crate::terminal;
 const BACKLOG_BYTES: usize = 8 << 20;
 /// The time for which output gathers, so that a fast run makes few writes.
 const GATHERING: Duration = Duration::from_millis(2);
+/// What a pipe that is ready takes without blocking.
+const PIPE_BYTES: usize = 4096;
 
 pub enum Piece {
     Out(Vec<u8>),
@@ -55,6 +60,8 @@ pub struct Printer {
     sender: mpsc::Sender<(Piece, Charge)>,
     backlog: Budget,
     thread: thread::Thread,
+    /// The files, if the caller may write to them.
+    shared: Option<Arc<Mutex<Files>>>,
 }
 
 impl Printer {
@@ -67,7 +74,9 @@ impl Printer {
         let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
         let shares_screen = stdout.is_terminal();
         let stdout = BufWriter::with_capacity(64 << 10, stdout);
-        let mut files = Files { stdout, journal, stop, waiting: Vec::new() };
+        let is_shared = journal.is_some() && !shares_screen;
+        let files = Arc::new(Mutex::new(Files { stdout, journal, stop, waiting: Vec::new() }));
+        let shared = is_shared.then(|| files.clone());
         let thread = thread::spawn(move || {
             let (has_bar, no_bar) = (!bar.is_hidden(), ProgressBar::hidden());
             while let Ok(first) = pieces.recv() {
@@ -78,6 +87,7 @@ impl Printer {
                     _ => false,
                 });
                 let write_all = || {
+                    let mut files = files.lock();
                     for (mut piece, _charge) in batch {
                         let needs_line = has_bar && piece.ends_mid_line(shares_screen);
                         files.write(piece);
@@ -92,12 +102,39 @@ impl Printer {
                 thread::park_timeout(GATHERING);
             }
         });
-        Ok(Self { sender, backlog: Budget::new(BACKLOG_BYTES), thread: thread.thread().clone() })
+        Ok(Self {
+            sender,
+            backlog: Budget::new(BACKLOG_BYTES),
+            thread: thread.thread().clone(),
+            shared,
+        })
     }
 
     /// Never waits, so that a job which has ended is always counted.
     pub fn print(&self, piece: Piece, bytes: usize) {
+        if matches!(piece, Piece::Out(_) | Piece::Done(..))
+            && let Some(mut files) = self.idle_files()
+            && files.stdout.buffer().len() + bytes <= PIPE_BYTES
+        {
+            return files.write(piece);
+        }
         let _ = self.sender.send((piece, self.backlog.charge(bytes)));
+    }
+
+    /// The files, if the thread has written all that it was given.
+    fn idle_files(&self) -> Option<MutexGuard<'_, Files>> {
+        self.shared.as_ref().filter(|_| self.backlog.is_untouched())?.try_lock()
+    }
+
+    fn try_flush(&self) -> bool {
+        self.idle_files().filter(|files| files.is_ready()).map(|mut files| files.flush()).is_some()
+    }
+
+    /// Sees to it that what the caller has buffered is written soon.
+    pub fn start_flush(&self) {
+        if self.shared.is_some() && !self.try_flush() && self.backlog.is_untouched() {
+            self.print(Piece::Flush(oneshot::channel().0), 0);
+        }
     }
 
     pub fn say(&self, message: impl Display) {
@@ -117,6 +154,9 @@ impl Printer {
     }
 
     pub async fn flush(&self) {
+        if self.try_flush() {
+            return;
+        }
         let (done, flushed) = oneshot::channel();
         self.print(Piece::Flush(done), 0);
         self.thread.unpark();
@@ -157,6 +197,11 @@ impl Files {
             }
             Piece::Flush(done) => self.waiting.push(done),
         }
+    }
+
+    fn is_ready(&self) -> bool {
+        let mut stdout = [PollFd::new(self.stdout.get_ref(), PollFlags::OUT)];
+        self.stdout.buffer().is_empty() || poll(&mut stdout, Some(&Timespec::default())) == Ok(1)
     }
 
     fn flush(&mut self) {

@@ -185,6 +185,7 @@ impl<'a> Schedule<'a> {
                     None => break,
                 },
             }
+            self.printer.start_flush();
             unfinished.borrow_mut().write_through(checkpoint.position().unwrap_or(0));
         }
         drop(outcomes);
