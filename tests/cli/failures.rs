@@ -100,9 +100,7 @@ fn a_script_whose_interpreter_is_missing_stops_the_run() {
     let scratch = Scratch::with(TRANSFERS);
     scratch.write("job", "#!/bin/sh\r\ntrue\r\n");
     fs::set_permissions(scratch.path("job"), Permissions::from_mode(0o755)).unwrap();
-    scratch
-        .run("in -k n", &["./job"])
-        .expect(2, r#"cannot run ./job: its interpreter "/bin/sh\r""#);
+    scratch.run("in -k n", &["./job"]).expect(2, "cannot run ./job");
 }
 
 #[cfg(target_os = "linux")]

@@ -66,18 +66,20 @@ fn kills_among_fast_workers_lose_no_answer_and_repeat_at_most_one_a_worker() {
 
 #[test]
 fn a_snapshot_behind_a_stuck_key_that_has_spilled_is_small_and_repeats_nothing() {
-    let scratch = Scratch::with(table(10_000, 2));
+    let key = |n| if n % 50 == 0 { "live" } else { "stuck" };
+    let rows = (1..=5_000).map(|n| format!("{},{n}\n", key(n)));
+    let scratch = Scratch::with(format!("k,n\n{}", rows.collect::<String>()));
     let options = "in -k k -j 2 --worker --journal log";
     let worker = r#"while read -r line; do
-        case $line in *'"n":"1"'*) sleep 60;; esac; echo; done"#;
+        case $line in *'"n":"1"'*) sleep 600;; esac; echo; done"#;
     let child = scratch.start(options, &sh(worker, &[]));
     eventually("the snapshot", || {
         let log = scratch.read("log");
-        log.contains(" 5000 lockset1 ") && log.len() < 300
+        log.contains(" 100 lockset1 ") && log.len() < 300
     });
     kill(child);
-    let odd: Vec<_> = (1..10_000).step_by(2).map(|n| n.to_string()).collect();
-    assert!(numbers(&scratch.run(options, &["cat"]).ok()) == odd.join(" "));
+    let stuck: Vec<_> = (1..5_000).filter(|n| key(*n) == "stuck").map(|n| n.to_string()).collect();
+    assert!(numbers(&scratch.run(options, &["cat"]).ok()) == stuck.join(" "));
 }
 
 #[test]

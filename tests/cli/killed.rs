@@ -5,18 +5,33 @@ use std::io::Write;
 use crate::support::{Scratch, eventually, kill, numbers, sh, table};
 
 const INCOMPLETE: &str = "the run that wrote this file did not finish";
-const FAIL_THEN_HANG: &str = "[ $1 = 1 ] && exit 1; touch started; sleep 60";
+const FAIL_THEN_HANG: &str = "[ $1 = 1 ] && exit 1; touch started; sleep 300";
 
 #[cfg(target_os = "linux")]
 #[test]
 fn jobs_and_workers_end_with_the_command_and_so_do_their_children() {
     for options in ["", " --worker", " --journal log"] {
         let scratch = Scratch::with(table(1, 1));
-        let job = sh("trap '' TERM; sleep 60 & echo $$ $! > pids; mv pids started; wait", &[]);
+        let job = sh("trap '' TERM; sleep 300 & echo $$ $! > pids; mv pids started; wait", &[]);
         let child = scratch.start(&format!("in -k k{options}"), &job);
         scratch.wait_for("started");
         kill(child);
         for pid in scratch.read("started").split_whitespace() {
+            eventually("the job's end", || scratch.has_ended(pid));
+        }
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_job_ends_even_if_the_kill_comes_as_it_is_being_started() {
+    for _ in 0..10 {
+        let scratch = Scratch::with(table(200, 200));
+        let job = sh("echo $$ >> pids; [ $1 = 1 ] && kill -KILL $PPID; exec sleep 300", &["{n}"]);
+        scratch.start("in -k k -j 200 --journal log", &job).wait().unwrap();
+        // The guardian has the journal, so this waits until it has done its work.
+        scratch.run("in -k typo --journal log", &["true"]).expect(2, "typo");
+        for pid in scratch.read("pids").lines() {
             eventually("the job's end", || scratch.has_ended(pid));
         }
     }

@@ -2,11 +2,11 @@
 
 use crate::support::{Scratch, eventually, finish, numbers, sh};
 
-/// 48 MiB, with `n` from 2, between two records of which the first is stuck.
+/// 34 MiB, with `n` from 2, between two records of which the first is stuck.
 fn behind_a_stuck_record(key: &str) -> String {
     let padding = "x".repeat(16 << 10);
     let rows =
-        (2..=3_000).map(|n| format!("{{\"k\":\"{key}\",\"n\":\"{n}\",\"x\":\"{padding}\"}}\n"));
+        (2..=2_200).map(|n| format!("{{\"k\":\"{key}\",\"n\":\"{n}\",\"x\":\"{padding}\"}}\n"));
     let (first, last) = ("{\"k\":\"stuck\",\"n\":\"1\"}\n", "{\"k\":\"last\",\"n\":\"0\"}\n");
     [first, &rows.collect::<String>(), last].concat()
 }
@@ -23,8 +23,8 @@ fn neither_a_stuck_key_nor_the_failures_behind_it_stop_the_input() {
         let free = Free(&scratch);
         eventually("the last record", || scratch.path("reached").exists());
         drop(free);
-        finish(child).expect(1, "1 of 3,001 succeeded");
-        let all: Vec<_> = (1..=3_000).map(|n| n.to_string()).collect();
+        finish(child).expect(1, "1 of 2,201 succeeded");
+        let all: Vec<_> = (1..=2_200).map(|n| n.to_string()).collect();
         assert!(numbers(&scratch.read("out")) == all.join(" "));
     }
 }

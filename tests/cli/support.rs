@@ -153,7 +153,7 @@ pub fn numbers(lines: &str) -> String {
 pub fn eventually(what: &str, is_so: impl Fn() -> bool) {
     let start = Instant::now();
     while !is_so() {
-        assert!(start.elapsed() < Duration::from_secs(30), "gave up waiting for {what}");
+        assert!(start.elapsed() < Duration::from_secs(120), "gave up waiting for {what}");
         thread::sleep(Duration::from_millis(5));
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
@@ -71,11 +72,13 @@ pub fn spawn(
         Some(hold) => command.env(TOKEN_VARIABLE, hold.attempt.token().to_string()),
         None => &mut command,
     };
-    command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let stderr = guardian.expect(&mut command).map_err(Failure::Start)?;
     let mut group = Group::spawn(&mut command).map_err(Failure::Start)?;
     let ward = guardian.ward(&group);
-    match (group.leader.stdin.take(), group.leader.stdout.take(), group.leader.stderr.take()) {
-        (Some(stdin), Some(stdout), Some(stderr)) => Ok((ward, group, (stdin, stdout, stderr))),
+    let stderr = ChildStderr::from_std(OwnedFd::from(stderr).into()).map_err(Failure::Start)?;
+    match (group.leader.stdin.take(), group.leader.stdout.take()) {
+        (Some(stdin), Some(stdout)) => Ok((ward, group, (stdin, stdout, stderr))),
         _ => Err(Failure::Start(io::Error::other("it has no pipes"))),
     }
 }

@@ -22,7 +22,8 @@ pub struct Draft {
 
 impl Draft {
     pub fn stream(path: &Path) -> io::Result<Self> {
-        Ok(Self { file: BufWriter::new(File::create(path)?), path: path.into(), mark: 0 })
+        let file = File::options().append(true).open(path)?;
+        Ok(Self { file: BufWriter::new(file), path: path.into(), mark: 0 })
     }
 
     /// Under a new name, for its owner alone.

@@ -3,9 +3,8 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind};
 use std::os::fd::RawFd;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
@@ -40,7 +39,7 @@ impl Launch {
 pub fn check_program(program: &OsStr) -> io::Result<()> {
     let check = |path: &Path| match access(path, Access::EXEC_OK) {
         Ok(()) if path.is_dir() => Err(ErrorKind::PermissionDenied.into()),
-        allowed => allowed.map_err(io::Error::from).and_then(|()| check_interpreter(path)),
+        allowed => Ok(allowed?),
     };
     if program.as_encoded_bytes().contains(&b'/') {
         return check(program.as_ref());
@@ -54,19 +53,4 @@ pub fn check_program(program: &OsStr) -> io::Result<()> {
     } else {
         Err(io::Error::new(ErrorKind::NotFound, "it is not on the PATH"))
     }
-}
-
-/// A script cannot start if what its `#!` line names is missing, as it is with Windows line ends.
-fn check_interpreter(program: &Path) -> io::Result<()> {
-    let mut head = [0; 256];
-    let length = File::open(program).and_then(|mut file| file.read(&mut head)).unwrap_or(0);
-    let line =
-        head[..length].strip_prefix(b"#!").and_then(|rest| rest.split(|b| *b == b'\n').next());
-    let name =
-        line.and_then(|line| line.split(|b| b" \t".contains(b)).find(|word| !word.is_empty()));
-    name.map(OsStr::from_bytes).map_or(Ok(()), |name| {
-        access(name, Access::EXEC_OK).map_err(|error| {
-            io::Error::new(error.kind(), format!("its interpreter {name:?}: {error}"))
-        })
-    })
 }

@@ -3,15 +3,19 @@
 //! It reads notes from a pipe. A command is announced before it starts, and is then vouched for
 //! several times a second, for as long as its lock in a store is held. Silence stops its group and later kills
 //! it. The end of the pipe, which even SIGKILL brings about, kills it at once.
+//!
+//! Announcing takes a second `exec`, which costs more than a short job does. So where there is no
+//! lease and there is `/proc`, a command starts directly, and its group is named afterwards. If this
+//! process is killed in between, the guardian finds the command by its standard error.
 
 mod launch;
 mod watch;
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, PipeWriter, Write};
+use std::io::{self, PipeReader, PipeWriter, Write};
 use std::os::fd::AsRawFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::rc::Rc;
 use std::time::Duration;
@@ -44,6 +48,10 @@ impl Note {
     }
 }
 
+/// Starts a line that has the inode of the pipe that the next command gets as its standard error.
+const EXPECTED: char = '?';
+const DIED: &str = "the guardian process has died";
+
 /// How long a group may run after it was last vouched for. A lock that was held then lasts a fifth
 /// of its lease more, or nearly two seconds if it is being released by force.
 fn longest_silence(lease: Duration) -> Duration {
@@ -63,6 +71,7 @@ fn this_program(subcommand: &str) -> io::Result<Command> {
 pub struct Guardian {
     pipe: Rc<PipeWriter>,
     lease: Duration,
+    is_direct: bool,
 }
 
 impl Guardian {
@@ -81,23 +90,48 @@ impl Guardian {
             let unused =
                 locked.map(File::try_clone).transpose()?.map_or(Stdio::null(), Stdio::from);
             command.stdin(notes).stdout(unused).stderr(Stdio::null()).spawn()?;
-            fcntl_setfd(&pipe, FdFlags::empty())?;
-            io::Result::Ok(Self { pipe: Rc::new(pipe), lease: lease.unwrap_or(Duration::MAX) })
+            let is_direct = lease.is_none() && Path::new("/proc/self/fd").exists();
+            if !is_direct {
+                fcntl_setfd(&pipe, FdFlags::empty())?;
+            }
+            io::Result::Ok(Self {
+                pipe: Rc::new(pipe),
+                lease: lease.unwrap_or(Duration::MAX),
+                is_direct,
+            })
         };
         start().context("cannot start the guardian process")
     }
 
     /// A command that announces itself and then becomes `program`. Spawn it as a [`Group`].
     pub fn command(&self, program: &OsStr) -> io::Result<Command> {
+        if self.is_direct {
+            return Ok(Command::new(program));
+        }
         check_program(program)?;
         let mut command = this_program("internal-launch")?;
         command.arg(self.pipe.as_raw_fd().to_string()).arg("--").arg(program);
         Ok(command)
     }
 
+    /// Pipes a command's standard error. Without a lease, call this just before spawning it.
+    pub fn expect(&self, command: &mut Command) -> io::Result<PipeReader> {
+        let (reader, writer) = io::pipe()?;
+        command.stderr(writer);
+        if self.is_direct {
+            let line = format!("{EXPECTED}{}\n", rustix::fs::fstat(&reader)?.st_ino);
+            (&*self.pipe).write_all(line.as_bytes()).map_err(|_| io::Error::other(DIED))?;
+        }
+        Ok(reader)
+    }
+
     /// Takes charge of a group that has just been spawned from [`command`](Self::command).
     pub fn ward(&self, group: &Group) -> Ward {
-        Ward { guardian: self.clone(), group: group.leader.id().unwrap_or(0) }
+        let ward = Ward { guardian: self.clone(), group: group.leader.id().unwrap_or(0) };
+        if self.is_direct {
+            ward.rest();
+        }
+        ward
     }
 }
 
@@ -115,7 +149,7 @@ impl Ward {
     /// If the guardian has gone, which is as good a reason to kill it.
     pub async fn vouch_while(&self, is_held: impl Fn() -> bool) -> io::Result<()> {
         while is_held() {
-            self.tell(Note::Held).map_err(|_| io::Error::other("the guardian process has died"))?;
+            self.tell(Note::Held).map_err(|_| io::Error::other(DIED))?;
             tokio::time::sleep(longest_silence(self.guardian.lease) / 4).await;
         }
         Ok(())

@@ -1,17 +1,17 @@
 //! The guardian process itself.
 
-use std::io;
 use std::os::fd::AsFd;
 use std::time::Duration;
+use std::{fs, io};
 
 use ahash::AHashMap;
 use anyhow::Result;
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, getpgid, kill_process_group};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::unix::pipe::Receiver;
 use tokio::time::{Instant, sleep_until};
 
-use super::{Note, longest_silence};
+use super::{EXPECTED, Note, longest_silence};
 use crate::store::signals::Signals;
 use crate::store::status;
 
@@ -31,6 +31,8 @@ enum State {
 struct Groups {
     states: AHashMap<Pid, State>,
     lease: Duration,
+    /// The inode of the standard error of a command whose group has yet to be named.
+    expected: Option<String>,
 }
 
 impl Watch {
@@ -40,13 +42,13 @@ impl Watch {
         let pipe = Receiver::from_owned_fd(io::stdin().as_fd().try_clone_to_owned()?)?;
         let mut lines = BufReader::new(pipe).lines();
         let lease = Duration::from_millis(self.lease_ms.unwrap_or(0).into());
-        let mut groups = Groups { states: AHashMap::new(), lease };
+        let mut groups = Groups { states: AHashMap::new(), lease, expected: None };
         let mut next_look = Instant::now();
         loop {
             tokio::select! {
                 biased;
                 line = lines.next_line() => match line? {
-                    Some(line) => parse(&line).into_iter().for_each(|(note, id)| groups.hear(note, id)),
+                    Some(line) => groups.read(&line),
                     None => return Ok(status::DONE),
                 },
                 () = sleep_until(next_look), if self.lease_ms.is_some() => {
@@ -66,6 +68,12 @@ fn parse(line: &str) -> Option<(Note, Pid)> {
 }
 
 impl Groups {
+    fn read(&mut self, line: &str) {
+        // Nothing else is said between a command's pipe and its group.
+        self.expected = line.strip_prefix(EXPECTED).map(String::from);
+        parse(line).into_iter().for_each(|(note, id)| self.hear(note, id));
+    }
+
     fn hear(&mut self, note: Note, id: Pid) {
         let stop_at = Instant::now() + longest_silence(self.lease);
         let before = match note {
@@ -98,7 +106,21 @@ impl Groups {
 impl Drop for Groups {
     fn drop(&mut self) {
         self.states.keys().for_each(|id| signal(*id, Signal::KILL));
+        let unnamed = self.expected.iter().flat_map(|inode| groups_writing_to(inode));
+        unnamed.for_each(|id| signal(id, Signal::KILL));
     }
+}
+
+/// A child has the notes' pipe until its `exec`, by when it has its own group and standard error.
+fn groups_writing_to(inode: &str) -> impl Iterator<Item = Pid> {
+    let pipe = format!("pipe:[{inode}]");
+    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(move |process| {
+        fs::read_link(process.path().join("fd/2"))
+            .ok()
+            .filter(|link| link.as_os_str() == &*pipe)?;
+        let id = Pid::from_raw(process.file_name().to_str()?.parse().ok()?)?;
+        getpgid(Some(id)).ok().filter(|group| !group.is_init())
+    })
 }
 
 fn signal(group: Pid, signal: Signal) {
