@@ -209,7 +209,11 @@ async fn main() -> Result<(), Failure> {
     for lull_at in [150_000, 300_000] {
         println!("killed after {} changes", run_child(&path, lull_at, 10_000)?);
     }
-    println!("finished after {} more", run_child(&path, u64::MAX, u64::MAX)?);
+    let rest = run_child(&path, u64::MAX, u64::MAX)?;
+    println!("finished after {rest} more");
+    if rest > CHANGES * 3 / 4 {
+        return Err("the last applier repeated what the snapshot had as finished".into());
+    }
 
     let (replica, mut serial) = (open_replica(&path)?, open_replica(":memory:".as_ref())?);
     apply(&mut serial, &Vec::from_iter(change_log()))?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Key, LockSet, TableAccess};
-use crate::table::{Access, Claim, ClientId, HoldId, KeyId, Reason};
+use crate::table::{Access, Claim, ClientId, Event, HoldId, KeyId, Reason};
 
 /// The keys that one Lock holds back.
 #[derive(Default)]
@@ -48,6 +48,18 @@ impl<K> TableAccess<'_, K> {
     #[inline(always)]
     pub fn check_held_back(&mut self, hold: HoldId) -> Option<Reason> {
         if self.is_any_key_held_back() { self.spread_hold_back(hold) } else { None }
+    }
+
+    /// Ends a hold that has just been granted if one of its keys is held back, and tells its client
+    /// that the request with this `tag` is refused.
+    #[inline]
+    pub fn refuse_if_held_back(&mut self, hold: HoldId, tag: u32) -> bool {
+        let Some((reason, client)) = self.check_held_back(hold).zip(self.client_of(hold)) else {
+            return false;
+        };
+        self.release(hold);
+        self.send(client, Event::Refused { tag, reason });
+        true
     }
 
     /// Why a Lock holds a key back, if it does.

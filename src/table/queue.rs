@@ -262,23 +262,20 @@ impl<K> Table<K> {
         if !waiter.is_shared {
             self.grant_if_unblocked(head);
         } else if !waiter.is_unblocked {
-            self.admit_readers(key);
+            self.admit_readers(head);
         }
     }
 
-    /// Advances a queue that a request with this claim has left from anywhere in it.
-    pub(super) fn close_gap(&mut self, claim: Claim) {
-        if claim.access == Access::Exclusive && self.keys[claim.key].admits(Access::Shared) {
-            self.admit_readers(claim.key);
-        }
-        self.advance_queue(claim.key);
-        self.drop_claim(claim);
+    /// If this waiter is the first writer behind readers that its key admits, the waiter after it.
+    pub(super) fn behind_first_writer(&self, id: u32) -> Option<u32> {
+        let waiter = Some(&self.waiters[id]).filter(|waiter| !waiter.is_shared)?;
+        let before = self.waiters.get(waiter.links.prev)?;
+        (before.is_shared && before.is_unblocked).then_some(waiter.links.next)
     }
 
-    /// Lets in every reader before the first writer, also past those that wait for another key.
+    /// Lets in every reader from this one to the next writer, also past those that wait for another key.
     #[inline(never)]
-    fn admit_readers(&mut self, key: KeyId) {
-        let mut id = self.keys[key].queue.head;
+    pub(super) fn admit_readers(&mut self, mut id: u32) {
         while let Some(reader) = self.waiters.get(id).filter(|waiter| waiter.is_shared) {
             let next = reader.links.next;
             self.grant_if_unblocked(std::mem::replace(&mut id, next));
@@ -336,8 +333,18 @@ impl<K> Table<K> {
             Some(_) => counters.refused += 1,
             None => counters.cancelled += 1,
         });
+        let places = match self.members(&self.waiters[waiter.0]) {
+            [] => &[waiter.0],
+            members => members,
+        };
+        let readers: SmallVec<[u32; 4]> =
+            places.iter().filter_map(|&id| self.behind_first_writer(id)).collect();
         self.dequeue(waiter.0, |table, _, claims, _| {
-            claims.iter().for_each(|&claim| table.close_gap(claim));
+            readers.into_iter().for_each(|first| table.admit_readers(first));
+            for &claim in claims {
+                table.advance_queue(claim.key);
+                table.drop_claim(claim);
+            }
         });
         true
     }

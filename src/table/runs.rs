@@ -124,9 +124,12 @@ impl<K> Table<K> {
     /// Removes a run that has no requests left.
     pub fn end_run(&mut self, run: RunId) {
         self.keys[self.waiters[run.0].key].depth += 1;
+        let readers = self.behind_first_writer(run.0);
         let (waiter, claim) = self.leave_queue(run.0);
         self.groups.remove(waiter.tag_or_group);
-        self.close_gap(claim);
+        readers.into_iter().for_each(|first| self.admit_readers(first));
+        self.advance_queue(claim.key);
+        self.drop_claim(claim);
     }
 
     #[inline]

@@ -146,6 +146,79 @@ async fn a_drain_hands_back_the_pieces_that_wait_in_order() {
     assert_idle(&set);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_drain_hands_back_pieces_with_several_keys_in_each_keys_order() {
+    let (set, applied) = (set(), RefCell::default());
+    let outputs = lock(&set, names(["A1", "B2", "A3!", "A4", "AB5"]))
+        .drain_on(tokio::time::sleep(secs(3)), secs(1) / 2)
+        .in_batches(9)
+        .try_process(4, |batch, _| apply(batch, &applied))
+        .split_on_failure();
+    let back = outcomes(outputs).await.into_iter().filter_map(Result::err).flat_map(|it| it.0);
+    assert_eq!(back.filter(|name| name.contains('A')).collect::<Vec<_>>(), ["A3!", "A4", "AB5"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn force_takes_only_its_own_records_out_of_a_piece_that_waits() {
+    let (set, applied) = (set(), RefCell::default());
+    let outputs = lock(&set, names(["A1!", "A2", "AB3", "A4"]))
+        .in_batches(9)
+        .try_process(4, |batch, _| apply(batch, &applied))
+        .split_on_failure();
+    let force = async {
+        tokio::time::sleep(secs(3) / 2).await;
+        set.force_release(&'B', None)
+    };
+    let outcomes = tokio::join!(outcomes(outputs), force).0;
+    assert_eq!(
+        outcomes,
+        [back(vec!["AB3"], Reason::Forced), Err((vec!["A1!"], None)), Ok(()), Ok(())]
+    );
+    assert_eq!(*applied.borrow(), ["A2", "A4"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_error_passes_a_later_stage_that_waits_for_the_piece_behind_it() {
+    let (set, applied) = (set(), RefCell::default());
+    let first = lock(&set, names(["A1", "A2!", "A3"]))
+        .in_batches(9)
+        .try_process(4, |batch, _| apply(batch, &applied))
+        .split_on_failure();
+    let second = first.lock_ok_by(&set, |()| 'A').process(4, ready);
+    assert_eq!(outcomes(second).await.len(), 3);
+    assert_eq!(*applied.borrow(), ["A1", "A3"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_has_one_quota() {
+    let lock = lock(&set(), names(["A1", "B2", "C2"]));
+    let lock = lock.rate_per_key_by(|name| name.ends_with('2').then(|| Quota::every(secs(10))));
+    let batches = soon(lock.in_batches(9).process(4, ready).collect::<Vec<_>>()).await;
+    assert_eq!(batches, [&["A1"][..], &["B2", "C2"]]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_that_is_held_back_keeps_only_its_own_records_out_of_a_batch() {
+    let set = set();
+    let input = timed([(0, "X1!"), (5, "tA2"), (5, "tA3"), (5, "AX4"), (5, "tA5")]);
+    let outputs = lock(&set, input)
+        .in_batches(9)
+        .try_process(4, |batch, _| ready(if batch == ["X1!"] { Err(()) } else { Ok(batch) }))
+        .on_failure(|_| ready(AfterFailure::HoldBack));
+    let (ran, back): (Vec<_>, Vec<_>) =
+        outcomes(outputs).await.into_iter().partition(Result::is_ok);
+    assert_eq!((ran, back.len()), (vec![Ok(vec!["tA2", "tA3"])], 3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_ordered_batch_has_consecutive_chunks() {
+    let batches = lock(&set(), names(["A1", "A2", "B3", "B4"])).in_batches(9).process(4, ready);
+    assert_eq!(
+        soon(batches.in_input_order(9).collect::<Vec<_>>()).await,
+        [["A1", "A2", "B3", "B4"]]
+    );
+}
+
 /// Random batches with bad records and passing faults, against a serial run that skips the bad.
 #[tokio::test(start_paused = true)]
 async fn splitting_keeps_order_tokens_and_the_checkpoint() {

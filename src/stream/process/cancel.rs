@@ -61,7 +61,13 @@ where
             std::mem::take(&mut self.intake.exchange.cancellations)
         {
             match (seen.insert((tag, is_backing_off)), is_backing_off) {
-                (true, true) => self.end_back_off(tag, Stop::Lock(reason)),
+                (true, true) => {
+                    let is_second =
+                        self.failures.backing_off.get(tag).is_some_and(|it| it.is_second_piece);
+                    if !(is_second && self.stop_lost_records(tag, Stop::Lock(reason))) {
+                        self.end_back_off(tag, Stop::Lock(reason));
+                    }
+                }
                 (true, false) => self.cancel(tag, Stop::Lock(reason)),
                 (false, _) => {}
             }

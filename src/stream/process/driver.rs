@@ -109,7 +109,13 @@ where
         } else {
             self.next_output(cx)
         };
-        let is_idle = self.is_idle() && !self.intake.exchange.scheduler.can_start_any();
+        // A second piece moves only when the first has, which may be in an error.
+        let (scheduler, mut paused) =
+            (&self.intake.exchange.scheduler, self.failures.backing_off.iter());
+        let is_idle = scheduler.workers.busy() == 0
+            && !scheduler.can_start_any()
+            && paused.all(|(_, it)| it.is_second_piece);
+        drop(paused);
         self.intake.leave_stage(self.outputs.len(), is_idle);
         polled
     }

@@ -45,6 +45,8 @@ pub(super) struct BackingOff<K, W> {
     pub job: Unfinished<K, W>,
     /// `None` if that is beyond the clock's range.
     pub until: Option<Instant>,
+    /// Whether it is a piece of a batch that waits for the piece before it.
+    pub is_second_piece: bool,
 }
 
 pub(super) enum Failure<E> {
@@ -167,13 +169,20 @@ where
         if let Some(shaping) = &mut self.intake.exchange.scheduler.shaping {
             delay = shaping.back_off(job.permit.set(), job.permit.holds(), (worker, tag), delay);
         }
-        let until = Instant::now().checked_add(Duration::from_nanos(delay));
+        let until =
+            Instant::now().checked_add(Duration::from_nanos(if is_timed { delay } else { 0 }));
         let paused = match self.outlasts_drain(until) {
             true => Err(Stop::Lock(Reason::Drained)),
             false => job.permit.pause(tag, is_timed.then_some(delay)),
         };
         match paused {
-            Ok(()) => _ = self.failures.backing_off.insert(BackingOff { job, until }),
+            Ok(()) => {
+                _ = self.failures.backing_off.insert(BackingOff {
+                    job,
+                    until,
+                    is_second_piece: !is_timed,
+                })
+            }
             Err(why) => self.stop(job, why),
         }
         paused.ok().map(|()| (tag, delay))

@@ -9,11 +9,12 @@ use std::sync::Arc;
 use ahash::AHashMap;
 
 use super::driver::Driver;
-use super::failure::Unfinished;
+use super::failure::{BackingOff, Unfinished};
 use crate::set::{Key, LockSet, WeakSet};
 use crate::stream::buffer::Buffer;
 use crate::stream::mode::Keep;
 use crate::stream::permit::Stop;
+use crate::stream::progress::Origins;
 use crate::stream::runner::{Runner, Section};
 use crate::stream::scheduler::WorkerId;
 use crate::table::{Access, HoldId, Nanos, State};
@@ -45,21 +46,26 @@ fn clusters<K>(set: &LockSet<K>, holds: &[HoldId]) -> Vec<usize> {
     (0..holds.len()).map(|at| root(&mut parents, at)).collect()
 }
 
-/// Which records go in the first piece, and whether the second has to wait for that.
-fn first_piece(clusters: &[usize]) -> (Vec<bool>, bool) {
-    let mut distinct = clusters.to_vec();
+/// Which records go in the first piece, and whether the second has to wait for that. One cluster is
+/// halved in the order of the input, where that is known, since a drain hands pieces back in it.
+fn first_piece(clusters: &[usize], origins: &Origins) -> (Vec<bool>, bool) {
+    let is_one = clusters.iter().all(|&cluster| cluster == 0);
+    let mut ranks: Vec<_> = origins.iter().map(|origin| origin.sequence).collect();
+    if !is_one {
+        ranks = clusters.iter().map(|&cluster| cluster as u64).collect();
+    } else if ranks.is_empty() {
+        ranks.extend(0..clusters.len() as u64);
+    }
+    let mut distinct = ranks.clone();
     distinct.sort_unstable();
     distinct.dedup();
-    match distinct[..] {
-        [_] => ((0..clusters.len()).map(|at| at < clusters.len() / 2).collect(), true),
-        _ => (clusters.iter().map(|&it| it < distinct[distinct.len() / 2]).collect(), false),
-    }
+    (ranks.iter().map(|&rank| rank < distinct[distinct.len() / 2]).collect(), is_one)
 }
 
 /// Makes a piece due when it is dropped, which is when the last hold before it has ended.
 struct SecondPiece<K> {
     set: WeakSet<K>,
-    first_hold: HoldId,
+    holds: Vec<HoldId>,
     tag: u32,
     delay: Nanos,
 }
@@ -68,8 +74,9 @@ impl<K> Drop for SecondPiece<K> {
     fn drop(&mut self) {
         let Some(set) = self.set.upgrade() else { return };
         let mut table = set.table();
-        if table.hold_state(self.first_hold) == Some(State::Paused) {
-            table.pause_from_now(self.first_hold, self.tag, Some(self.delay));
+        let is_left = |hold: &&HoldId| table.hold_state(**hold) == Some(State::Paused);
+        if let Some(&first) = self.holds.iter().find(is_left) {
+            table.pause_from_now(first, self.tag, Some(self.delay));
         }
     }
 }
@@ -87,6 +94,14 @@ impl<K: Key> SecondPiece<K> {
     }
 }
 
+impl<K: Key, W> Unfinished<K, W> {
+    /// Takes out the records that `stays` does not pick.
+    fn split_off(&mut self, split: Split<W>, stays: &[bool]) -> Option<Self> {
+        let work = split(&mut self.work, stays)?;
+        Some(Self { work, permit: self.permit.split_off(stays), attempts: self.attempts.afresh() })
+    }
+}
+
 impl<B, S, M, R> Driver<B, S, M, R>
 where
     B: Buffer,
@@ -94,42 +109,43 @@ where
     M: Keep<B::Work>,
     R: Runner<B::Key, S::Future>,
 {
-    /// Takes the records that `stays` does not pick out of a job.
-    fn split_off(
-        &mut self,
-        job: &mut Unfinished<B::Key, B::Work>,
-        stays: &[bool],
-    ) -> Option<Unfinished<B::Key, B::Work>> {
-        let work = (self.failures.split?)(&mut job.work, stays)?;
-        Some(Unfinished {
-            work,
-            permit: job.permit.split_off(stays),
-            attempts: job.attempts.afresh(),
-        })
-    }
-
     /// Splits a job that has failed for good, or returns it if that is not to be done.
     pub(super) fn split(
         &mut self,
         worker: WorkerId,
         mut first: Unfinished<B::Key, B::Work>,
     ) -> Option<Unfinished<B::Key, B::Work>> {
-        if self.failures.split.is_none() || first.permit.holds().len() < 2 {
+        let Some(split) = self.failures.split.filter(|_| first.permit.holds().len() > 1) else {
             return Some(first);
-        }
+        };
         let set = first.permit.set().clone();
-        let (stays, is_in_order) = first_piece(&clusters(&set, first.permit.holds()));
-        let Some(second) = self.split_off(&mut first, &stays) else { return Some(first) };
+        let (stays, is_in_order) =
+            first_piece(&clusters(&set, first.permit.holds()), &first.permit.origins);
+        let Some(second) = first.split_off(split, &stays) else { return Some(first) };
         first.attempts = first.attempts.afresh();
-        let (before, first_hold) = (first.permit.holds().to_vec(), second.permit.holds()[0]);
+        let (before, holds) = (first.permit.holds().to_vec(), second.permit.holds().to_vec());
         self.pause(worker, first, 0, true);
         if let Some((tag, delay)) =
             self.pause(worker, second, 0, !is_in_order).filter(|_| is_in_order)
         {
-            SecondPiece { set: WeakSet::new(&set), first_hold, tag, delay }.follow(&set, &before);
+            SecondPiece { set: WeakSet::new(&set), holds, tag, delay }.follow(&set, &before);
         }
         self.intake.exchange.scheduler.give_back(worker);
         None
+    }
+
+    /// Hands back those records of a second piece that have lost their keys, and says whether others
+    /// are left. Those must not come out, with their keys, ahead of the first piece.
+    pub(super) fn stop_lost_records(&mut self, tag: u32, why: Stop) -> bool {
+        let BackingOff { job, .. } = &mut self.failures.backing_off[tag];
+        let table = job.permit.set().table();
+        let stays: Vec<_> =
+            job.permit.holds().iter().map(|&it| table.cancellation(it).is_none()).collect();
+        drop(table);
+        let is_mixed = stays.contains(&true) && stays.contains(&false);
+        let lost =
+            self.failures.split.filter(|_| is_mixed).and_then(|split| job.split_off(split, &stays));
+        lost.map(|lost| self.stop(lost, why)).is_some()
     }
 
     /// Hands back those records of a piece whose keys an earlier piece has held back, and returns
@@ -145,11 +161,15 @@ where
         let stays: Vec<_> = job.permit.holds().iter().map(&mut is_free).collect();
         drop(table);
         let Some(reason) = reason else { return Some(job) };
-        let (held_back, rest) =
-            match stays.contains(&true).then(|| self.split_off(&mut job, &stays)) {
-                Some(Some(held_back)) => (held_back, Some(job)),
-                _ => (job, None),
-            };
+        let (held_back, rest) = match self
+            .failures
+            .split
+            .filter(|_| stays.contains(&true))
+            .and_then(|it| job.split_off(it, &stays))
+        {
+            Some(held_back) => (held_back, Some(job)),
+            _ => (job, None),
+        };
         self.stop(held_back, Stop::Lock(reason));
         rest
     }

@@ -211,16 +211,21 @@ impl Jobs {
             self.add(lead);
             last_lead = Some(lead.slot);
             if self.chunk_limit > 1 {
-                // A record with other keys than its lead would need its own pace or second grant for
-                // those, and its output could pass an earlier one on them.
-                let is_simple = scheduler.shaping.as_ref().is_none_or(|it| it.pace.is_none())
-                    && second.is_none()
-                    && !rules.is_ordered();
+                // A record with other keys than its lead would need its own turn, pace or second grant
+                // for those, and its output could pass an earlier one on them.
+                let is_simple =
+                    scheduler.shaping.is_none() && second.is_none() && !rules.is_ordered();
                 let followers = match self.batch_limit {
                     Some(_) if is_simple => Followers::OfBatch { since },
                     _ => Followers::OfOneKey,
                 };
+                let first = self.slots.len();
                 self.add_chunk(table, lead, (followers, end), rules, second.as_deref_mut());
+                if rules.is_ordered() {
+                    let next =
+                        |last, &slot: &Slot| if rules.is_next(last, slot) { slot } else { last };
+                    last_lead = Some(self.slots[first..].iter().fold(lead.slot, next));
+                }
             }
             if !has_many_leads || self.slots.len() == end {
                 break;
@@ -244,14 +249,17 @@ impl Jobs {
         let mut followed = first;
         while self.slots.len() < end && followed < self.slots.len() {
             let fits = |slot| rules.can_share(lead.slot, slot);
-            // Only the lead's keys are known not to be held back.
-            let allowed =
-                if table.is_any_key_held_back() { Followers::OfOneKey } else { followers };
-            let Some((slot, hold)) = table.extend_chunk(self.holds[followed], allowed, fits) else {
+            let Some((slot, hold)) = table.extend_chunk(self.holds[followed], followers, fits)
+            else {
                 let Followers::OfBatch { .. } = followers else { break };
                 followed += 1;
                 continue;
             };
+            if let Followers::OfBatch { .. } = followers
+                && table.refuse_if_held_back(hold, slot)
+            {
+                continue;
+            }
             if let Some(second) = &mut second {
                 second.share(table, lead, Grant { slot, hold }, self.slots.len() - first);
             }

@@ -173,15 +173,20 @@ impl Scheduler {
         queue.grants.pop_front()
     }
 
-    /// Takes another grant for the job that the next worker is being given, if it `fits`. With groups,
-    /// it is of the same group.
+    /// Takes another grant for the job that the next worker is being given, if it `fits`. It has the
+    /// group and the quota of the job's first, which are all that a retry of the job knows.
     #[inline(always)]
     pub fn pop_more(&mut self, lane: Lane, fits: impl FnOnce(Grant) -> bool) -> Option<Grant> {
-        if let Some(Shaping { groups: Some(groups), labels, .. }) = self.shaping.as_deref_mut() {
-            return groups.pop_more(labels.of_worker(self.workers.next_id()).group, fits);
+        let front = self.lanes[lane as usize].grants.front().copied();
+        let Some(Shaping { groups, labels, .. }) = self.shaping.as_deref_mut() else {
+            return if fits(front?) { self.pop(lane) } else { None };
+        };
+        let first = labels.of_worker(self.workers.next_id());
+        let fits = |next| labels.get(lane, next).quota == first.quota && fits(next);
+        match groups {
+            Some(groups) => groups.pop_more(first.group, fits),
+            None => fits(front?).then(|| self.pop(lane))?,
         }
-        let next = *self.lane(lane).grants.front()?;
-        if fits(next) { self.pop(lane) } else { None }
     }
 
     /// Whether a grant that has been popped starts on the next worker, of whose job it `is_first` or not.
