@@ -4,12 +4,13 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::{self, JoinHandle};
+use std::thread;
 
 use futures::channel::oneshot;
 
-use super::channel::{Channel, Message};
+use super::channel::Channel;
 use super::error::Fault;
+use super::open_file::OpenFile;
 use super::pages::Pages;
 use super::spiller::Spiller;
 use super::worker::{Start, Worker};
@@ -21,8 +22,8 @@ use crate::stream::intake::Intake;
 /// `spill_to`. The [module](super) has examples. Clones share the backlog.
 ///
 /// A thread of its own does all its reading and writing. The file is closed when the Lock and the
-/// last clone have been dropped. For a backlog from [`open`](Self::open), that drop waits for one
-/// last write.
+/// last clone have been dropped. For a backlog from [`open`](Self::open), that drop blocks for one
+/// last write, and the file stays open for any record that is still locked or handed back.
 #[derive(Clone)]
 pub struct Backlog(pub(super) Arc<Inner>);
 
@@ -31,7 +32,7 @@ pub(super) struct Inner {
     pub start: Start,
     path: PathBuf,
     is_attached: AtomicBool,
-    thread: Option<JoinHandle<()>>,
+    pub file: Arc<OpenFile>,
 }
 
 impl Backlog {
@@ -70,9 +71,11 @@ impl Backlog {
 
     fn spawn(path: &Path, worker: Result<Worker, Fault>) -> Result<Self, BacklogError> {
         let worker = worker.map_err(|fault| fault.at(path))?;
-        let mut inner = Inner::new(&worker, path);
+        let (channel, start) = (worker.channel.clone(), worker.start);
         let thread = thread::Builder::new().name("lockset-backlog".into()).spawn(|| worker.run());
-        inner.thread = Some(thread.map_err(|error| Fault::from(error).at(path))?);
+        let thread = thread.map_err(|error| Fault::from(error).at(path))?;
+        let waited_for = start.is_lasting.then_some(thread);
+        let inner = Inner::new(channel, start, path, waited_for);
         Ok(Self(Arc::new(inner)))
     }
 
@@ -97,7 +100,7 @@ impl Backlog {
     /// Once it has been polled, the write goes on without it.
     pub async fn flush(&self) -> Result<(), BacklogError> {
         let (reply, outcome) = oneshot::channel();
-        drop(self.0.channel.send([Message::Flush(Some(reply))]));
+        self.0.channel.flush(Box::new(move |written| _ = reply.send(written)));
         let stopped = || Fault::Other("its thread has stopped".into()).at(&self.0.path);
         outcome.await.unwrap_or_else(|_| Err(stopped()))
     }
@@ -128,21 +131,22 @@ impl Worker {
 }
 
 impl Inner {
-    pub fn new(worker: &Worker, path: &Path) -> Self {
-        let (channel, start) = (worker.channel.clone(), worker.start);
-        Self { channel, start, path: path.into(), is_attached: false.into(), thread: None }
+    pub fn new(
+        channel: Arc<Channel>,
+        start: Start,
+        path: &Path,
+        worker: Option<thread::JoinHandle<()>>,
+    ) -> Self {
+        let file = Arc::new(OpenFile::new(channel.clone(), worker));
+        Self { channel, start, path: path.into(), is_attached: false.into(), file }
     }
 }
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        self.channel.close();
-        // Waking a task can drop it, and its Lock, on the worker's own thread.
-        let is_another = |worker: &JoinHandle<()>| worker.thread().id() != thread::current().id();
-        if let Some(worker) =
-            self.thread.take().filter(|it| self.start.is_lasting && is_another(it))
-        {
-            _ = worker.join();
+        // The process may end before the records that keep the file open do.
+        if Arc::strong_count(&self.file) > 1 {
+            self.file.store_now();
         }
     }
 }

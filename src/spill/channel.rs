@@ -4,13 +4,11 @@
 use std::task::Waker;
 use std::time::Instant;
 
-use futures::channel::oneshot;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::BacklogError;
 use super::entry::{Entry, RunNumber};
 use crate::metrics::Bytes;
-use crate::stream::progress::Keeper;
 
 /// How many bytes of entries are gathered for one transaction. Twice this stops the input.
 const WRITE_BUFFER: usize = 4 << 20;
@@ -26,9 +24,13 @@ pub(super) enum Message {
     Read(Read),
     /// Deletes a run.
     Forget(RunNumber),
-    /// Stores everything so far. With no reply it is the Lock's last, and may pass the stated limit.
-    Flush(Option<oneshot::Sender<Result<(), BacklogError>>>),
+    /// Stores everything so far.
+    Flush(Reply),
+    /// The same, as the Lock ends. From then on the file may pass the stated limit.
+    LastFlush,
 }
+
+pub(super) type Reply = Box<dyn FnOnce(Result<(), BacklogError>) + Send>;
 
 #[derive(Clone, Copy)]
 pub(super) struct Read {
@@ -60,6 +62,10 @@ pub(super) struct State {
     pub is_closed: bool,
     pub max_bytes: Option<u64>,
     is_worker_idle: bool,
+    /// Whether the Lock may have records that it has taken from its input and not yet sent.
+    is_lock_reading: bool,
+    /// The flushes that wait for those.
+    early_flushes: Vec<Message>,
     pub answers: Vec<(Read, Vec<Entry>)>,
     pub health: Health,
     /// A failure that the Lock has yet to hear of.
@@ -84,9 +90,9 @@ impl State {
         WRITE_BUFFER.min(share_of_limit.unwrap_or(usize::MAX)).max(1)
     }
 
-    pub fn is_full(&self) -> bool {
-        let unwritten = self.message_bytes + self.health.unwritten_bytes;
-        self.health.is_failing || unwritten >= 2 * self.write_buffer()
+    /// Whether as much waits to be written as may.
+    pub fn is_behind(&self) -> bool {
+        self.message_bytes + self.health.unwritten_bytes >= 2 * self.write_buffer()
     }
 }
 
@@ -104,18 +110,45 @@ impl Channel {
                 Message::Append(entry) | Message::Keep(entry) => entry.size(),
                 _ => size_of::<Message>(),
             };
-            state.is_urgent |= matches!(message, Message::Read(_) | Message::Flush(_));
+            state.is_urgent |=
+                matches!(message, Message::Read(_) | Message::Flush(_) | Message::LastFlush);
             if !state.is_closed {
                 state.messages.push(message);
             }
         }
         if state.message_bytes > 0 {
-            state.is_urgent |= state.message_bytes >= WAKE_BYTES || state.is_full();
+            state.is_urgent |= state.message_bytes >= WAKE_BYTES || state.is_behind();
             if std::mem::take(&mut state.is_worker_idle) || state.is_urgent != was_urgent {
                 self.has_work.notify_one();
             }
         }
         state
+    }
+
+    /// [`send`](Self::send) for the Lock, which says whether it goes on to read its input.
+    pub fn send_from_lock(
+        &self,
+        messages: impl IntoIterator<Item = Message>,
+        is_reading: bool,
+    ) -> MutexGuard<'_, State> {
+        let mut state = self.send(messages);
+        state.is_lock_reading = is_reading;
+        if is_reading || state.early_flushes.is_empty() {
+            return state;
+        }
+        let flushes = std::mem::take(&mut state.early_flushes);
+        drop(state);
+        self.send(flushes)
+    }
+
+    /// Asks for a flush that has every record which the Lock has taken from its input.
+    pub fn flush(&self, reply: Reply) {
+        let mut state = self.state();
+        if state.is_lock_reading {
+            return state.early_flushes.push(Message::Flush(reply));
+        }
+        drop(state);
+        drop(self.send([Message::Flush(reply)]));
     }
 
     pub fn close(&self) {
@@ -136,11 +169,5 @@ impl Channel {
             }
             None => {}
         }
-    }
-}
-
-impl Keeper for Channel {
-    fn finish(&self, number: u64) {
-        drop(self.send([Message::Finish(number)]));
     }
 }

@@ -38,6 +38,11 @@ pub(super) fn open_lasting(path: &Path) -> Result<Connection, Fault> {
         Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error.into()),
         _ => {}
     }
+    // It may have been made by `touch` or `mktemp`, to become a backlog now.
+    #[cfg(unix)]
+    if path.metadata().is_ok_and(|file| file.is_file() && file.len() == 0) {
+        std::fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
+    }
     open(path, "PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = FULL")
 }
 

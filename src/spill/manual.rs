@@ -22,7 +22,8 @@ impl ManualDisk {
         let path = path.unwrap_or(&directory);
         let disk = Self(worker.map_err(|fault| fault.at(path))?);
         disk.set("synchronous", false);
-        Ok((Backlog(Arc::new(Inner::new(&disk.0, path))), disk))
+        let inner = Inner::new(disk.0.channel.clone(), disk.0.start, path, None);
+        Ok((Backlog(Arc::new(inner)), disk))
     }
 
     /// Follows the messages that have come, and flushes if that `is_due`.

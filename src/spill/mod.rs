@@ -10,6 +10,7 @@ mod entry;
 mod error;
 mod file;
 pub(crate) mod manual;
+mod open_file;
 mod pages;
 mod spiller;
 mod typed;

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use ahash::AHashSet;
 use rusqlite::{Connection, OptionalExtension, Params, params};
 
 use super::entry::{Entry, RunNumber};
@@ -11,6 +12,9 @@ use super::error::Fault;
 const PAGE_BYTES: usize = 60 << 10;
 /// How much space is given back at a time, so that reads do not wait long for that.
 const VACUUM_BYTES: u64 = 32 << 20;
+/// The journal can be as large as what a transaction deletes. A temporary file's is in memory, and
+/// a lasting one's is on a disk that may be full.
+const PAGES_DELETED_AT_ONCE: usize = 64;
 
 pub(super) struct Pages(pub Connection);
 
@@ -20,8 +24,8 @@ pub(super) struct Changes<'a> {
     pub deleted: &'a [u64],
     /// Each run of which entries have been read, with the lowest number that has not.
     pub consumed: Vec<(RunNumber, u64)>,
-    /// Whether a page that has been partly read is to lose those entries.
-    pub trims: bool,
+    /// Whether the file outlasts the process. A page that has been partly read then loses those entries.
+    pub is_lasting: bool,
     /// The entries of each are in one run, and in order.
     pub added: Vec<&'a [Entry]>,
 }
@@ -78,21 +82,19 @@ impl Pages {
         self.page(select, [sql(after), sql(runs)])
     }
 
-    /// Makes all the changes, or none.
+    /// Makes all the changes, or none. A temporary file may have lost consumed pages even so.
     pub fn commit(&self, mut changes: Changes<'_>) -> Result<(), Fault> {
-        let transaction = self.0.unchecked_transaction()?;
-        let mut delete = self.0.prepare_cached("DELETE FROM pages WHERE first = ?")?;
-        for &first in changes.deleted {
-            delete.execute([sql(first)])?;
+        if !changes.is_lasting {
+            self.delete_in_steps(self.read_whole(&std::mem::take(&mut changes.consumed))?)?;
         }
+        let transaction = self.0.unchecked_transaction()?;
+        self.delete(changes.deleted)?;
         let mut consume = self.0.prepare_cached("DELETE FROM pages WHERE run = ? AND last < ?")?;
         let mut blob = Vec::new();
         for &(run, from) in &changes.consumed {
             consume.execute([sql(run), sql(from)])?;
-            if changes.trims
-                && let Some(mut page) = self.of_run(run, 0)?.filter(|page| page[0].number < from)
-            {
-                delete.execute([sql(page[0].number)])?;
+            if let Some(mut page) = self.of_run(run, 0)?.filter(|page| page[0].number < from) {
+                self.delete(&[page[0].number])?;
                 page.retain(|entry| entry.number >= from);
                 self.insert(page.make_contiguous(), &mut blob)?;
             }
@@ -101,6 +103,55 @@ impl Pages {
         pages.sort_unstable_by_key(|page| page[0].number);
         pages.into_iter().try_for_each(|page| self.insert(page, &mut blob))?;
         Ok(transaction.commit()?)
+    }
+
+    /// Makes room for changes that do not fit, by deleting the pages that they would and of which
+    /// they add no entry again. The oldest go first, so that a kill leaves no key with a gap.
+    pub fn delete_finished(&self, changes: &Changes<'_>) -> Result<(), Fault> {
+        let unfinished: AHashSet<_> =
+            changes.added.iter().copied().flatten().map(|it| it.number).collect();
+        let mut finished = Vec::new();
+        for &first in self.read_whole(&changes.consumed)?.iter().chain(changes.deleted) {
+            let page = self.page("SELECT run, entries FROM pages WHERE first = ?", [sql(first)])?;
+            if page.is_some_and(|page| !page.iter().any(|it| unfinished.contains(&it.number))) {
+                finished.push(first);
+            }
+        }
+        self.delete_in_steps(finished)
+    }
+
+    /// The `first` of each page whose entries have all been read.
+    fn read_whole(&self, consumed: &[(RunNumber, u64)]) -> Result<Vec<u64>, Fault> {
+        let mut select =
+            self.0.prepare_cached("SELECT first FROM pages WHERE run = ? AND last < ?")?;
+        let mut firsts = Vec::new();
+        for &(run, from) in consumed {
+            for first in select.query_map([sql(run), sql(from)], |row| row.get::<_, i64>(0))? {
+                firsts.push(first?.unsigned_abs());
+            }
+        }
+        Ok(firsts)
+    }
+
+    /// Deletes pages in order, as many at once as there is room for in the journal.
+    fn delete_in_steps(&self, mut firsts: Vec<u64>) -> Result<(), Fault> {
+        firsts.sort_unstable();
+        let (mut left, mut count) = (&firsts[..], PAGES_DELETED_AT_ONCE);
+        while !left.is_empty() {
+            let (step, rest) = left.split_at(count.min(left.len()));
+            let transaction = self.0.unchecked_transaction()?;
+            match self.delete(step).and_then(|()| Ok(transaction.commit()?)) {
+                Ok(()) => left = rest,
+                Err(Fault::Full) if count > 1 => count /= 2,
+                Err(fault) => return Err(fault),
+            }
+        }
+        Ok(())
+    }
+
+    fn delete(&self, firsts: &[u64]) -> Result<(), Fault> {
+        let mut delete = self.0.prepare_cached("DELETE FROM pages WHERE first = ?")?;
+        Ok(firsts.iter().try_for_each(|&first| delete.execute([sql(first)]).map(drop))?)
     }
 
     fn insert(&self, page: &[Entry], blob: &mut Vec<u8>) -> Result<(), Fault> {

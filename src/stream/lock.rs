@@ -138,16 +138,14 @@ impl<B: Pairable, M: Mode> Lock<B, M> {
     }
 }
 
-/// Has a backlog keep each record until its keys are freed, other than by a panic.
+/// Has a backlog keep each record until its keys are freed.
 #[inline(never)]
 fn finish_at_unlock<K>(set: &LockSet<K>, holds: &[HoldId], origins: Origins) {
     // Declared before the access, so that they are dropped after it.
     let mut too_late = Vec::new();
     let mut table = set.table();
     for (&hold, position) in holds.iter().zip(origins.into_positions()) {
-        let finish = || {
-            position.filter(|_| !std::thread::panicking()).into_iter().for_each(Position::finish)
-        };
+        let finish = || position.into_iter().for_each(Position::unlock);
         too_late.extend(table.at_end(hold, Box::new(finish)));
         table.step();
     }

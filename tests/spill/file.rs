@@ -111,3 +111,16 @@ async fn a_damaged_page_is_reported_and_nothing_passes_it() {
     assert!(error.to_string().ends_with("the file is damaged"), "{error}");
     assert_quiet(&mut outputs).await;
 }
+
+#[cfg(unix)]
+#[test]
+fn an_empty_file_is_made_private_before_it_becomes_a_backlog() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let directory = tempdir().unwrap();
+    let path = directory.path().join("backlog");
+    std::fs::write(&path, "").unwrap();
+    std::fs::set_permissions(&path, PermissionsExt::from_mode(0o644)).unwrap();
+    let _backlog = Backlog::open(&path).unwrap();
+    assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+}

@@ -117,3 +117,58 @@ fn a_checkpoint_is_refused() {
     let outputs = lock(events(0..1), &set(), &backlog).process(8, std::future::ready);
     drop(outputs.checkpoint(&Checkpoint::new(), |event| event.id.into()));
 }
+
+#[tokio::test]
+async fn a_record_that_is_settled_after_the_stream_has_gone_does_not_run_again() {
+    let directory = tempdir().unwrap();
+    let path = directory.path().join("backlog");
+    let outputs = lock(events(0..30), &set(), &Backlog::open(&path).unwrap())
+        .try_process(8, |event, _| async move { if event.key == DEAD { Err(()) } else { Ok(()) } });
+    let outputs: Vec<_> = soon(outputs.collect()).await;
+    let handed_back = outputs.into_iter().filter_map(|output| output.err()?.into_record());
+    handed_back.for_each(|event| drop(event.settle()));
+    assert_eq!(next_start(&path, 0..0).await, []);
+}
+
+#[tokio::test]
+async fn the_pair_finishes_what_is_unlocked_after_its_stream_has_ended() {
+    let directory = tempdir().unwrap();
+    let path = directory.path().join("backlog");
+    let outputs = lock(events(0..3), &set(), &Backlog::open(&path).unwrap());
+    rest(outputs).await.into_iter().for_each(|event| drop(event.unlock()));
+    assert_eq!(next_start(&path, 0..0).await, []);
+}
+
+#[tokio::test]
+async fn the_pair_keeps_what_was_under_way_when_its_pipeline_was_dropped() {
+    let directory = tempdir().unwrap();
+    let (path, set) = (directory.path().join("backlog"), set());
+    let backlog = Backlog::open(&path).unwrap();
+    let mut outputs = lock(events(0..30), &set, &backlog)
+        .map_ok(|event| async move { Ok(hang_if_dead(event.clone()).await) })
+        .try_buffer_unordered(8);
+    take(&mut outputs, 20).await;
+    drop((outputs, backlog));
+    assert_in_order(&next_start(&path, 0..0).await, (0..30).step_by(3));
+}
+
+#[tokio::test]
+async fn a_flush_covers_a_record_as_soon_as_that_has_left_the_input() {
+    let directory = tempdir().unwrap();
+    let [path, after_a_kill] = ["backlog", "copy"].map(|name| directory.path().join(name));
+    let (backlog, (was_read, is_read)) =
+        (Backlog::open(&path).unwrap(), std::sync::mpsc::channel());
+    let input = events(0..1).inspect(|_| {
+        was_read.send(()).unwrap();
+        std::thread::sleep(Duration::from_millis(500));
+    });
+    let mut outputs = lock(input, &set(), &backlog).process(8, hang_if_dead);
+    let copy = after_a_kill.clone();
+    let producer = std::thread::spawn(move || {
+        is_read.recv().unwrap();
+        futures::executor::block_on(backlog.flush()).unwrap();
+        std::fs::copy(path, copy).unwrap();
+    });
+    poll_until(&mut outputs, || producer.is_finished()).await;
+    assert_in_order(&next_start(&after_a_kill, 0..0).await, [0]);
+}

@@ -124,3 +124,52 @@ async fn a_disk_that_takes_no_more_stops_the_input_and_loses_nothing() {
     let mut other = Other::start("trap '' XFSZ; ulimit -f 2048", directory.path());
     assert_eq!([other.hear(), other.hear()].map(Option::unwrap), ["true", "true"]);
 }
+
+/// Events on a key each. Their rows share the file's pages, so deleting them makes a large journal.
+fn scattered(count: u32) -> impl futures::Stream<Item = Event> {
+    events(0..count).map(|Event { id, .. }| Event { id, key: id, body: "x".repeat(3_000) })
+}
+
+#[tokio::test]
+async fn deleting_a_large_backlog_takes_little_memory() {
+    if let Some(directory) = given_path() {
+        let (set, backlog) = (set(), Backlog::temporary_in(directory).unwrap());
+        let _guard = set.lock_all(0..20_000).await;
+        let mut outputs = lock(scattered(20_000), &set, &backlog);
+        poll_until(&mut outputs, || set.metrics().waiting == 20_000).await;
+        backlog.flush().await.unwrap();
+        // The limit is on all of SQLite in this process.
+        let limit = "PRAGMA hard_heap_limit = 32000000";
+        rusqlite::Connection::open_in_memory().unwrap().query_row(limit, [], |_| Ok(())).unwrap();
+        drop(outputs);
+        return say(format!("{:?}", backlog.flush().await));
+    }
+    let directory = tempdir().unwrap();
+    assert_eq!(Other::start(":", directory.path()).hear().unwrap(), "Ok(())");
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+#[ignore = "needs `unshare`, to have a small disk of its own"]
+async fn a_backlog_that_has_filled_its_disk_recovers_when_its_keys_move() {
+    if let Some(directory) = given_path() {
+        let (set, backlog) = (set(), Backlog::open(directory.join("backlog")).unwrap());
+        let mut guard = Some(set.lock_all(0..30_000).await);
+        let mut outputs =
+            lock(scattered(30_000), &set, &backlog).process(8, |it| async move { it.id });
+        let mut ids = Vec::new();
+        while let Some(output) = soon(outputs.next()).await {
+            match output {
+                Ok(id) => ids.push(id),
+                Err(Error::Backlog(BacklogError::DiskFull(_))) => guard = None,
+                Err(error) => panic!("{error}"),
+            }
+        }
+        ids.sort_unstable();
+        return say(guard.is_none() && ids == Vec::from_iter(0..30_000));
+    }
+    let mount = format!("mount -t tmpfs -o size=80m tmpfs \"${PATH}\" && exec \"$0\" \"$@\"");
+    let first = format!("exec unshare -rm sh -c '{mount}' \"$0\" \"$@\" --ignored");
+    let directory = tempdir().unwrap();
+    assert_eq!(Other::start(&first, directory.path()).hear().unwrap(), "true");
+}

@@ -223,3 +223,25 @@ fn a_second_lock_is_refused() {
     let backlog = backlog();
     _ = [(); 2].map(|()| lock(events(0..1), &set(), &backlog));
 }
+
+#[tokio::test]
+async fn an_error_reaches_past_a_later_stage_that_waits_for_records_on_disk() {
+    let (set, backlog) = (set(), backlog());
+    let (go, goes) = oneshot::channel::<()>();
+    let goes = goes.shared();
+    let first = lock(events(0..300), &set, &backlog).max_waiting(8).process(8, move |event| {
+        let goes = goes.clone();
+        async move {
+            _ = goes.await;
+            event
+        }
+    });
+    // The second output becomes an error, which waits for the first, which waits for the disk.
+    let first = first.enumerate().map(|(at, event)| if at == 1 { Err(()) } else { Ok(event) });
+    let mut outputs =
+        first.map_ok(Result::unwrap).lock_ok_by(&set, |_| DEAD).process(8, std::future::ready);
+    poll_until(&mut outputs, || set.metrics().spilled > 0).await;
+    drop(go);
+    let outputs: Vec<_> = soon(outputs.collect()).await;
+    assert_eq!((outputs.len(), outputs.iter().filter(|it| it.is_err()).count()), (300, 1));
+}

@@ -94,6 +94,7 @@ impl Spiller {
             let Some(run) = run.filter(is_new).filter(|_| !entry.bytes.is_empty()) else {
                 continue;
             };
+            run.from = entry.number + 1;
             returning.from_sequence = entry.origin.map_or(0, |origin| origin.sequence + 1);
             match self.restore(host, run, &entry, &mut Arrivals::default()) {
                 Ok(slot) => host.refuse(slot, Reason::Drained),

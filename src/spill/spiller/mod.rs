@@ -64,6 +64,8 @@ pub(super) struct Spiller {
     errors: VecDeque<(Outage, Origins)>,
     outage: Option<BacklogError>,
     last_flush: LastFlush,
+    /// True from the start of a round until its records have been sent, if the backlog is lasting.
+    is_reading: bool,
     has_warned: bool,
     /// As of the last exchange with the worker.
     status: SpillStatus,
@@ -99,6 +101,7 @@ impl Spiller {
             errors: VecDeque::new(),
             outage: None,
             last_flush: LastFlush::NotAsked,
+            is_reading: false,
             has_warned: false,
             status: SpillStatus { is_lasting: start.is_lasting, ..SpillStatus::default() },
         }
@@ -106,8 +109,12 @@ impl Spiller {
 
     /// Sends the outbox to the worker, and takes in what that has to say.
     fn exchange(&mut self) {
-        let mut state = self.backlog.0.channel.send(self.outbox.drain(..));
-        (self.status.is_full, self.status.disk) = (state.is_full(), state.health.disk);
+        let mut state =
+            self.backlog.0.channel.send_from_lock(self.outbox.drain(..), self.is_reading);
+        (self.status.is_failing, self.status.disk) = (state.health.is_failing, state.health.disk);
+        // Running the stored records is what makes room in a file that is full.
+        self.status.is_full =
+            state.is_behind() || (self.status.is_failing && self.stored.is_none());
         self.outage = self.outage.take().or(state.outage.take());
         if state.health.has_flushed_last {
             self.last_flush = LastFlush::Done;
@@ -139,6 +146,7 @@ impl<K: Key> Spill<K> for Spiller {
     }
 
     fn refill(&mut self, host: &mut SpillHost<'_, K>, may_read: bool) {
+        self.is_reading = self.status.is_lasting;
         self.exchange();
         self.undecodables.forget_settled();
         if may_read && self.returning.is_some() {
@@ -172,7 +180,7 @@ impl<K: Key> Spill<K> for Spiller {
     }
 
     fn store(&mut self, host: &mut SpillHost<'_, K>) {
-        if !self.arrivals.is_empty() {
+        if std::mem::take(&mut self.is_reading) || !self.arrivals.is_empty() {
             self.send_arrivals(host);
             self.exchange();
         }
@@ -204,7 +212,7 @@ impl<K: Key> Spill<K> for Spiller {
     fn poll_flush(&mut self) -> bool {
         if self.status.is_lasting && self.last_flush == LastFlush::NotAsked {
             self.last_flush = LastFlush::Asked;
-            self.outbox.push(Message::Flush(None));
+            self.outbox.push(Message::LastFlush);
             self.exchange();
         }
         self.last_flush != LastFlush::Asked
@@ -227,7 +235,10 @@ impl Drop for Spiller {
         if !self.status.is_lasting {
             self.outbox.extend(self.runs.values().map(|run| Message::Forget(run.number)));
         }
-        let waker = self.backlog.0.channel.send(self.outbox.drain(..)).lock.take();
+        if self.last_flush != LastFlush::Done {
+            self.backlog.0.file.cut_short();
+        }
+        let waker = self.backlog.0.channel.send_from_lock(self.outbox.drain(..), false).lock.take();
         drop(waker);
     }
 }

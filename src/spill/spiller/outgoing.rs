@@ -137,6 +137,6 @@ impl Spiller {
 
     /// The position whose finishing deletes an entry of a lasting backlog.
     pub(super) fn position_of(&self, entry: &Entry) -> Position {
-        Position::kept_by(self.backlog.0.channel.clone(), entry.number)
+        Position::kept_by(self.backlog.0.file.clone(), entry.number)
     }
 }

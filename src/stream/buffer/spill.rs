@@ -76,6 +76,8 @@ pub(crate) struct SpillStatus {
     pub has_errors: bool,
     /// Whether it cannot take more records for now.
     pub is_full: bool,
+    /// Whether its last write or read failed.
+    pub is_failing: bool,
     /// While it hands back what a drain has left, the lowest sequence number that may still come.
     pub returning_from: Option<u64>,
     pub disk: Bytes,

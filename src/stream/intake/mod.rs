@@ -203,6 +203,7 @@ impl<B: Buffer> Intake<B> {
             || connection.has_events
             || !exchange.to_release.is_empty())
         {
+            self.spill();
             return false;
         }
         let reserved = exchange.scheduler.note_read(items);

@@ -140,7 +140,8 @@ impl<B: Buffer> Intake<B> {
         self.stage.enter(self.connection.set.id())
     }
 
-    /// The operator has this many `outputs` in hand. If it `is_idle`, any holds are those of errors.
+    /// The operator has this many `outputs` in hand. If it `is_idle`, any holds are those of errors,
+    /// and its records on disk stay there until its outputs are taken.
     #[inline(never)]
     pub(in crate::stream) fn leave_stage(&mut self, outputs: usize, is_idle: bool) {
         let Self { buffer, connection, stage, exchange, .. } = self;
@@ -150,7 +151,7 @@ impl<B: Buffer> Intake<B> {
         stage.leave(
             connection.set.id(),
             inside,
-            is_idle && connection.held > 0,
+            is_idle && (connection.held > 0 || spilled > 0),
             &connection.listener.signal,
         );
     }

@@ -106,8 +106,8 @@ impl<B: Buffer> Intake<B> {
         let Some(spilling) = &mut exchange.spill else { return };
         spilling.capacity = connection.capacity(buffer.records());
         let status = spilling.status;
-        let is_in_use = status.is_lasting || status.disk.used > 0 || status.is_full;
-        if status.has_records || (is_in_use && connection.has_events) {
+        let is_in_use = status.disk.used > 0 || status.is_full;
+        if status.has_records || status.is_lasting || (is_in_use && connection.has_events) {
             // What a drain has left comes out after the last section has stopped.
             let is_early = status.returning_from.is_some() && exchange.scheduler.workers.busy() > 0;
             let may_read = may_start && !input.is_held_up && !is_early;
@@ -121,7 +121,7 @@ impl<B: Buffer> Intake<B> {
         }
     }
 
-    /// Ends a round at the table.
+    /// Ends a round.
     #[inline(always)]
     pub(super) fn spill(&mut self) {
         let Some(spilling) = &mut self.exchange.spill else { return };

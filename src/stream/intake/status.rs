@@ -51,6 +51,11 @@ impl<B: Buffer> Intake<B> {
                     Wait::Poll
                 }
             }
+            _ if self.spill_status().is_some_and(|it| it.is_failing)
+                && scheduler.workers.busy() == 0 =>
+            {
+                Wait::Blocked(Blockage::Backlog)
+            }
             _ if self.input.is_closed => Wait::Nothing,
             Some(cause) => Wait::Blocked(cause),
             None if self.input.is_dry => Wait::Input,

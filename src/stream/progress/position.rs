@@ -9,6 +9,9 @@ use super::{Footprint, Partition};
 pub trait Keeper: Send + Sync {
     /// The record with this number has finished.
     fn finish(&self, number: u64);
+
+    /// Whether its Lock has been dropped before the stream ended.
+    fn is_cut_short(&self) -> bool;
 }
 
 /// Unless it is finished, the checkpoint never passes its record, or the backlog keeps that.
@@ -55,6 +58,15 @@ impl Position {
     /// Lets the checkpoint pass it.
     pub fn finish(mut self) {
         self.is_finished = true;
+    }
+
+    /// Follows the freeing of its record's keys in the pair. That finishes the record, unless it is
+    /// by a panic or by the dropping of the pipeline.
+    pub fn unlock(self) {
+        let is_cut_short = matches!(&self.place, Place::Kept(keeper, _) if keeper.is_cut_short());
+        if !is_cut_short && !std::thread::panicking() {
+            self.finish();
+        }
     }
 
     /// A second position at the same place, which stands for any later records with the same keys.
