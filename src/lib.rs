@@ -60,11 +60,24 @@ fn nonzero(name: &str, limit: usize) -> usize {
     limit
 }
 
-/// The manual's examples run as doctests.
+/// The manual's examples run as doctests. The pages that are not here are included by their own
+/// modules, and `tests/manual.rs` checks that none is left out.
 #[cfg(doctest)]
 mod manual {
+    #[cfg(feature = "arrow")]
+    #[doc = include_str!("../docs/arrow.md")]
+    struct Arrow;
+    #[cfg(feature = "sql")]
+    #[doc = include_str!("../docs/expressions.md")]
+    struct Expressions;
+    #[cfg(feature = "spill")]
+    #[doc = include_str!("../docs/guide.md")]
+    struct Guide;
     #[doc = include_str!("../docs/options.md")]
     struct Options;
+    #[cfg(all(feature = "spill", feature = "sqlite"))]
+    #[doc = include_str!("../docs/recipes.md")]
+    struct Recipes;
     #[doc = include_str!("../docs/scheduling.md")]
     struct Scheduling;
 }
