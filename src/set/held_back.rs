@@ -62,10 +62,11 @@ impl<K> TableAccess<'_, K> {
         true
     }
 
-    /// Why a Lock holds a key back, if it does.
+    /// Why a Lock holds a key back from its readers and writers alike, if it does.
     #[cfg(feature = "spill")]
     pub fn why_held_back(&mut self, client: ClientId, key: KeyId) -> Option<Reason> {
-        Some(self.state().held_back.get(&client)?.keys.get(&key)?.1)
+        let (claim, reason) = self.state().held_back.get(&client)?.keys.get(&key)?;
+        (claim.access() == Access::Exclusive).then_some(*reason)
     }
 
     #[inline(never)]

@@ -172,3 +172,22 @@ async fn a_flush_covers_a_record_as_soon_as_that_has_left_the_input() {
     poll_until(&mut outputs, || producer.is_finished()).await;
     assert_in_order(&next_start(&after_a_kill, 0..0).await, [0]);
 }
+
+#[tokio::test]
+async fn at_a_drain_no_reader_passes_the_writers_that_are_left_on_disk() {
+    let directory = tempdir().unwrap();
+    let (path, (stop, stopped)) = (directory.path().join("backlog"), oneshot::channel::<()>());
+    let set = set();
+    let mut outputs = events(0..10)
+        .lock_by(&set, |_| DEAD)
+        .shared_if(|event, _| [0, 9].contains(&event.id))
+        .max_waiting(8)
+        .spill_to(&Backlog::open(&path).unwrap())
+        .drain_on(stopped, Duration::from_secs(600))
+        .try_process(8, |event, _| async { if event.id == 0 { Err(()) } else { Ok(event) } })
+        .retry(ConstantBuilder::new().with_delay(Duration::from_secs(3_600)), |()| true);
+    poll_until(&mut outputs, || set.metrics().waiting == 9).await;
+    drop(stop);
+    assert_eq!(rest(outputs).await, []);
+    assert_in_order(&next_start(&path, 0..0).await, 0..10);
+}

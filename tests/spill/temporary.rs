@@ -70,6 +70,16 @@ async fn with_chunks() {
 }
 
 #[tokio::test]
+async fn with_batches() {
+    check(|set, backlog| {
+        let batches = lock(events(0..EVENTS), set, backlog).in_batches(50);
+        let batches = batches.process(8, |batch| async { stream::iter(batch).map(Ok) });
+        batches.map_err(|error| error.to_string()).try_flatten().map(|it: Result<_, String>| it)
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn with_groups() {
     check(|set, backlog| {
         let lock = lock(events(0..EVENTS), set, backlog).fair_by(|event| event.key % 3);
