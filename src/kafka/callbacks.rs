@@ -9,8 +9,9 @@ use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, TopicPartitionList};
 
+use super::error::code_of;
 use super::group::{Client, Member};
-use super::jumps;
+use super::{ConsumerError, jumps};
 
 pub(super) struct Callbacks(pub Arc<Member>);
 
@@ -50,8 +51,10 @@ impl ConsumerContext for Callbacks {
             }
             _ => member.give_back(client, partitions),
         };
-        if let Err(error) = changed {
-            tracing::warn!(%error, "a rebalance failed");
+        if let Err(error) = changed
+            && !member.inbox.is_closed()
+        {
+            member.report(ConsumerError::Unavailable(code_of(&error)));
             member.must_rejoin.store(true, Ordering::Relaxed);
         }
     }

@@ -122,6 +122,8 @@ impl Member {
             if let Some(position) = absolute(entry.offset())
                 && let Some(assignment) = self.assignment(entry.topic(), entry.partition())
                 && let Some(commit) = assignment.uncommitted()
+                // If the process ends first, the next owner has to find that loss again.
+                && !self.inbox.has_loss(assignment.name())
             {
                 due.push((
                     index,

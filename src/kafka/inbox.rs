@@ -82,6 +82,13 @@ impl Inbox {
         state.passing.pop_front()
     }
 
+    /// Whether a loss in this partition has yet to come out of the stream.
+    pub fn has_loss(&self, name: (&str, i32)) -> bool {
+        lock(&self.state).passing.iter().any(|error| {
+            matches!(error, ConsumerError::Deleted { topic, partition, .. } if (&**topic, *partition) == name)
+        })
+    }
+
     fn announce(state: MutexGuard<'_, State>, news: &AtomicBool) {
         news.store(true, Ordering::Release);
         let waker = state.waker.clone();

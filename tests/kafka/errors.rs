@@ -114,6 +114,10 @@ async fn records_that_were_deleted_unread_come_out_as_an_error_and_in_the_log() 
 
     let warning = format!("{topic} [0]: offset reset");
     assert!(!logged(&warning));
+    // An owner that never passes the error on leaves it to the next.
+    let unpolled = cluster.offsets(&topic);
+    until(|| logged(&format!("offsets 1 to 3 of {topic}/0 were deleted"))).await;
+    drop(unpolled);
     let mut second = cluster.offsets(&topic);
     let deleted = Deleted { topic: topic.clone(), partition: 0, offsets: 1..4 };
     assert_eq!(second.next().await, Err(deleted));

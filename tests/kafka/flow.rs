@@ -11,7 +11,7 @@ use lockset::kafka::rdkafka::types::{RDKafkaApiKey, RDKafkaErrorCode, RDKafkaRes
 use lockset::{Error, LockSet};
 use tokio::time::sleep;
 
-use crate::support::{Cluster, Log, NEVER, next, offset_unless_stuck, run_until, until};
+use crate::support::{Cluster, Log, NEVER, PATIENCE, next, offset_unless_stuck, run_until, until};
 
 #[tokio::test]
 async fn topics_on_one_set_exclude_each_other_and_keep_each_partitions_order() {
@@ -191,19 +191,23 @@ async fn a_consumers_stream_can_run_on_a_spawned_task() {
     assert_eq!(cluster.committed(&topic, 0), Some(1));
 }
 
+const HEADER: usize = 800_000;
+
+/// Appends five records to each partition, which is as many as the mock keeps.
+fn send_large_headers(cluster: &Cluster, topic: &str, partitions: i32, key: &str) {
+    let large = vec![0; HEADER];
+    let headers = OwnedHeaders::new().insert(Header { key: "large", value: Some(&large) });
+    let record =
+        |partition| BaseRecord::to(topic).partition(partition).key(key).headers(headers.clone());
+    cluster.send((0..partitions).flat_map(|partition| [partition; 5]).map(record));
+}
+
 #[tokio::test]
 async fn the_default_limit_in_bytes_counts_headers() {
-    const HEADER: usize = 800_000;
     const LIMIT: usize = 256 << 20;
     let cluster = Cluster::new().with_new_protocol();
-    // The mock keeps five such records in a partition.
     let topic = cluster.topic("t", 75).await;
-    let large = vec![0; HEADER];
-    let record = |partition| {
-        let headers = OwnedHeaders::new().insert(Header { key: "large", value: Some(&large) });
-        BaseRecord::to(&topic).partition(partition).key("stuck").headers(headers)
-    };
-    cluster.send((0..75).flat_map(|partition| [partition; 5]).map(record));
+    send_large_headers(&cluster, &topic, 75, "stuck");
     let (consumer, keys) = (cluster.consumer().subscribe(&[&topic]).unwrap(), LockSet::new("keys"));
     let status = consumer.status();
     let mut outputs = consumer.lock_by_key(&keys).process(8, offset_unless_stuck);
@@ -211,4 +215,33 @@ async fn the_default_limit_in_bytes_counts_headers() {
     let has_stopped = || status.is_paused() && keys.metrics().waiting >= fits;
     run_until(&mut outputs, || has_stopped() || keys.metrics().received == 375).await;
     assert!(keys.metrics().received <= fits + 2, "{:?}", keys.metrics());
+}
+
+#[tokio::test]
+async fn large_headers_pause_the_fetching_even_if_the_lock_is_only_slow() {
+    let cluster = Cluster::new().with_new_protocol();
+    let topic = cluster.topic("t", 4).await;
+    send_large_headers(&cluster, &topic, 4, "a");
+    let consumer = cluster.consumer().subscribe(&[&topic]).unwrap();
+    let (status, was_paused) = (consumer.status(), &Log::new());
+    let lock = consumer.lock_by_key(&LockSet::new("keys")).max_waiting(1);
+    let outputs = lock.process(1, async |_| {
+        sleep(Duration::from_millis(100)).await;
+        was_paused.push(status.is_paused());
+    });
+    assert_eq!(outputs.take(20).take_until(sleep(PATIENCE)).count().await, 20);
+    assert!(was_paused.all().contains(&true));
+}
+
+#[tokio::test]
+async fn a_header_whose_name_is_not_utf_8_stops_nothing() {
+    let cluster = Cluster::new().with_new_protocol();
+    let topic = cluster.topic("t", 1).await;
+    let name = std::hint::black_box([0xff]);
+    // SAFETY: `rdkafka` only passes its bytes to C.
+    let key = unsafe { str::from_utf8_unchecked(&name) };
+    let headers = OwnedHeaders::new().insert(Header { key, value: Some("7") });
+    cluster
+        .send([BaseRecord::to(&topic).key("a").headers(headers), BaseRecord::to(&topic).key("a")]);
+    assert_eq!(cluster.offsets(&topic).take(2).await, [0, 1]);
 }

@@ -180,6 +180,7 @@ async fn an_old_run_takes_no_further_step_and_stops_before_its_redelivered_recor
     reply.notify_waiters();
     assert!(run_until(&mut outputs, || log.all().len() >= 3).await.is_empty());
     assert_eq!(log.all(), ["started", "stopped", "started"]);
+    until(|| status.partitions().iter().any(|it| it.committed.is_some())).await;
     outputs.close().await.unwrap();
     assert_eq!(cluster.committed(&topic, 0), Some(0));
 }
@@ -189,9 +190,10 @@ async fn an_old_run_takes_no_further_step_and_stops_before_its_redelivered_recor
 async fn a_redelivered_record_waits_for_its_old_copy_whose_late_finish_commits_nothing() {
     let (cluster, topic, other) = eager_group(&["a"]).await;
     let set = LockSet::new("keys");
-    let mut outputs = (cluster.consumer().revoke_grace(SHORT).subscribe(&[&topic]).unwrap())
-        .lock_by_key(&set)
-        .try_process(8, |_, _| async { Err::<(), _>("bad") });
+    let consumer = cluster.consumer().revoke_grace(SHORT).subscribe(&[&topic]).unwrap();
+    let status = consumer.status();
+    let mut outputs =
+        consumer.lock_by_key(&set).try_process(8, |_, _| async { Err::<(), _>("bad") });
     let old = next(&mut outputs).await.unwrap_err().into_record().unwrap();
 
     let _newcomer = cluster.consumer().subscribe(&[&other]).unwrap();
@@ -199,6 +201,7 @@ async fn a_redelivered_record_waits_for_its_old_copy_whose_late_finish_commits_n
     assert!(old.settle().is_revoked());
     let copy = next(&mut outputs).await.unwrap_err().into_record().unwrap();
     assert_eq!((copy.offset(), copy.is_revoked()), (0, false));
+    until(|| status.partitions().iter().any(|it| it.committed.is_some())).await;
     outputs.close().await.unwrap();
     assert_eq!(cluster.committed(&topic, 0), Some(0));
 }

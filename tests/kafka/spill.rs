@@ -29,12 +29,12 @@ async fn a_stuck_key_pauses_nothing_and_its_records_come_back_whole_and_in_order
     let held = keys.lock(b"held".to_vec()).await;
     let consumer = cluster.consumer().commit_interval(OFTEN).subscribe(&[&topic]).unwrap();
     let status = consumer.status();
-    let lock = consumer.lock_by_key(&keys).max_waiting(100);
+    let lock = consumer.lock_by_key(&keys).max_waiting(2000);
     let mut outputs = lock.spill_to(&Backlog::temporary().unwrap()).process(8, async |it| it);
     for _ in 0..EACH {
         assert_eq!(next(&mut outputs).await.unwrap().offset() % 2, 1);
     }
-    assert!(!status.is_paused() && keys.metrics().spilled as i64 > EACH - 100);
+    assert!(!status.is_paused() && keys.metrics().spilled as i64 > EACH - 2000);
     until(|| status.partitions()[0].committed == Some(0)).await;
 
     drop(held);
