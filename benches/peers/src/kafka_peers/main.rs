@@ -79,9 +79,12 @@ impl Row<'_> {
         let runs = CONTENDERS.map(|contender| {
             eprintln!("{name}: {contender}");
             let (run, resumed) = self.run(contender);
-            let faults = run.faults + run.repeats + resumed.as_ref().map_or(0, |it| it.faults);
-            assert!(faults == 0 || contender != "lockset", "lockset broke a key's order");
-            let order = if faults == 0 { "kept".into() } else { format!("{faults} faults") };
+            let faults = [run.faults + run.repeats, resumed.as_ref().map_or(0, |it| it.faults)];
+            assert!(faults == [0, 0] || contender != "lockset", "lockset broke a key's order");
+            let order = match faults {
+                [0, 0] => "kept".into(),
+                [before, after] => format!("{before} faults, and {after} after the kill"),
+            };
             let repeats = resumed.map(|Run { repeats, .. }| {
                 format!("{repeats} ({:.1} s of work)", repeats as f64 / run.rate())
             });
