@@ -109,6 +109,11 @@ pub(super) fn complete(
     default("check.crcs", "true");
     // librdkafka's second would leave the sections idle each time that its queue had been full.
     default("fetch.queue.backoff.ms", "10");
+    // Half of librdkafka's. A small record takes over ten times its size while it waits there.
+    default("queued.min.messages", "50000");
+    if given.get("fetch.message.max.bytes").is_none() {
+        default("max.partition.fetch.bytes", "524288");
+    }
     if given.get("group.protocol").is_none_or(|name| name.eq_ignore_ascii_case("classic")) {
         default("partition.assignment.strategy", "cooperative-sticky");
     }
