@@ -14,9 +14,11 @@ async fn a_stuck_key_pauses_nothing_and_its_records_come_back_whole_and_in_order
     const EACH: i64 = 20_000;
     let cluster = Cluster::new().with_new_protocol();
     let topic = cluster.topic("t", 1).await;
+    // A broker deletes records whose times are long past.
+    let now = Timestamp::now().to_millis().unwrap();
     let texts: Vec<_> = (0..2 * EACH).map(|offset| offset.to_string()).collect();
     cluster.send(texts.iter().zip(0..).map(|(text, offset)| {
-        let record = BaseRecord::to(&topic).timestamp(offset + 1);
+        let record = BaseRecord::to(&topic).timestamp(now + offset);
         let headers = (OwnedHeaders::new().insert(Header { key: "text", value: Some(text) }))
             .insert(Header { key: "none", value: None::<&str> });
         match offset % 4 {
@@ -41,7 +43,7 @@ async fn a_stuck_key_pauses_nothing_and_its_records_come_back_whole_and_in_order
     for offset in (0..2 * EACH).step_by(2) {
         let message = next(&mut outputs).await.unwrap();
         assert_eq!((message.topic(), message.offset()), (&*topic, offset));
-        assert_eq!(message.timestamp(), Timestamp::CreateTime(offset + 1));
+        assert_eq!(message.timestamp(), Timestamp::CreateTime(now + offset));
         let text = (offset % 4 == 0).then(|| texts[offset as usize].as_bytes());
         assert_eq!((message.key(), message.payload()), (Some(&b"held"[..]), text));
         let headers =
