@@ -106,6 +106,15 @@ fn a_source_that_ends_before_its_checksum_can_be_checked_is_a_mismatch() {
 }
 
 #[test]
+fn a_source_that_is_cut_short_leaves_the_snapshot_as_it_was() {
+    let [log, _] = stuck_logs();
+    let snapshot = first_run(&log).snapshot;
+    for end in [0, 2_000] {
+        assert_eq!(resume(&healed(&log[..end]), &snapshot).snapshot, snapshot);
+    }
+}
+
+#[test]
 fn few_unfinished_records_are_found_whatever_their_keys_have_become() {
     let [log, _] = stuck_logs();
     let second = resume(&with_one_key_changed(&log), &first_run(&log).snapshot);

@@ -156,7 +156,7 @@ impl Positions {
 
     pub fn end_input(&mut self) {
         self.input_ended = true;
-        self.replay.iter_mut().for_each(|replay| replay.end());
+        self.replay.iter_mut().for_each(|replay| replay.end_input());
         self.replay.take_if(|replay| replay.is_over);
     }
 

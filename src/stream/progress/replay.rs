@@ -109,8 +109,16 @@ impl Replay {
         }
     }
 
+    /// An input that is cut short says nothing against the snapshot, which then stays as it is.
+    pub fn end_input(&mut self) {
+        let is_cut_short = self.is_skipping() && self.latest < Some(self.snapshot.high);
+        if !is_cut_short || !self.stretch.is_right() {
+            self.end();
+        }
+    }
+
     /// No more of the snapshot's records come, or it no longer applies.
-    pub fn end(&mut self) {
+    fn end(&mut self) {
         self.is_mismatched |= !self.stretch.is_right();
         self.is_over = !self.is_mismatched;
         self.snapshot = Snapshot::at(self.snapshot.position, self.snapshot.is_unique);
