@@ -26,10 +26,9 @@ use crate::table::{HoldId, State};
 /// The plain Lock cannot fail. An option that can refuse a record, or cancel its section, turns on
 /// the **error port**: each item becomes a `Result` whose [`Error`] has the record and the reason.
 ///
-/// One ordered input cannot have bounded memory, no refusals and isolation from a stuck key all at
-/// once. By default a Lock keeps the first two: when its buffer is full it stops reading, and the
-/// records behind wait too. [`max_waiting_per_key`](Self::max_waiting_per_key) trades the second
-/// for the third.
+/// When its buffer is full a Lock stops reading, so the records behind a stuck key can stop all the
+/// others. `spill_to` keeps those records on disk instead, and
+/// [`max_waiting_per_key`](Self::max_waiting_per_key) refuses them.
 ///
 /// Dropping the Lock drops the records inside it, and counts them as cancelled.
 ///
