@@ -1,7 +1,7 @@
 //! One partition, from when the group gives it to this member until it takes it back.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use rdkafka::Offset;
@@ -40,6 +40,19 @@ struct Course {
     must_rewind: bool,
     /// The highest record that has been sent to the Lock, here or by the owner whose snapshot it has.
     last: Option<Fingerprint>,
+    log: Log,
+    /// Where the log began when a loss was last looked for, unless a record has come since.
+    beginning: Option<i64>,
+}
+
+/// Whether the log is the one that the snapshot was taken of. It can be cut during the replay too.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Log {
+    #[default]
+    Trusted,
+    /// Records may have been skipped wrongly, until this one has come again.
+    Awaits(Fingerprint),
+    Changed,
 }
 
 /// The start of a stretch of rising offsets. Another begins whenever the partition goes back, as
@@ -63,6 +76,10 @@ struct Next {
     /// 0 before the first record.
     position: AtomicU64,
     offset: AtomicI64,
+    /// Whether markers have been passed since. After a truncation, a record can have their offset.
+    has_passed: AtomicBool,
+    /// The lowest offset at which a record needs a look at [`Log`].
+    check_from: AtomicI64,
 }
 
 impl Assignment {
@@ -70,6 +87,7 @@ impl Assignment {
     pub fn new(topic: &str, partition: i32, committed: Option<Commit>) -> Arc<Self> {
         let (snapshot, last) = committed.clone().and_then(|commit| commit.beyond).unzip();
         let offset = committed.as_ref().map_or(NONE, |commit| commit.offset);
+        let log = last.map_or(Log::Trusted, Log::Awaits);
         Arc::new(Self {
             #[cfg(feature = "spill")]
             serial: {
@@ -80,8 +98,13 @@ impl Assignment {
             partition,
             progress: snapshot.map_or_else(Partition::with_unique_positions, Partition::resume),
             committed: committed.into(),
-            course: Course { last, ..Course::default() }.into(),
-            next: Next { position: 0.into(), offset: offset.into() },
+            course: Course { last, log, ..Course::default() }.into(),
+            next: Next {
+                position: 0.into(),
+                offset: offset.into(),
+                has_passed: false.into(),
+                check_from: last.map_or(i64::MAX, |last| last.offset).into(),
+            },
         })
     }
 
@@ -97,12 +120,45 @@ impl Assignment {
         self.progress.is_revoked()
     }
 
+    /// Whether it has to be read again from its commit, without its snapshot.
+    pub fn is_mismatched(&self) -> bool {
+        self.progress.is_mismatched() || lock(&self.course).log == Log::Changed
+    }
+
+    /// Whether a record may be delivered. None may once one has shown that the log has changed.
+    #[inline]
+    pub fn admits(&self, offset: i64, fingerprint: impl FnOnce() -> Fingerprint) -> bool {
+        offset < self.next.check_from.load(Ordering::Relaxed) || self.check_log(fingerprint())
+    }
+
+    #[cold]
+    fn check_log(&self, record: Fingerprint) -> bool {
+        let log = &mut lock(&self.course).log;
+        let is_same = [Log::Trusted, Log::Awaits(record)].contains(log);
+        *log = if is_same { Log::Trusted } else { Log::Changed };
+        self.next.check_from.store(if is_same { i64::MAX } else { i64::MIN }, Ordering::Relaxed);
+        is_same
+    }
+
+    /// Notes where the log ends. One that has been cut may never reach the snapshot's last record.
+    pub fn note_end(&self, end: i64) {
+        let log = &mut lock(&self.course).log;
+        if matches!(log, Log::Awaits(last) if last.offset >= end) {
+            *log = Log::Changed;
+        }
+    }
+
+    /// Notes where the log begins, once any loss before that has been reported.
+    pub fn note_beginning(&self, offset: i64) {
+        lock(&self.course).beginning = Some(offset);
+    }
+
     /// Notes a delivery. It returns the record's position, and any loss that has come before it.
     #[inline]
     pub fn deliver(&self, offset: i64) -> (u64, Option<ConsumerError>) {
         let expected = self.next.offset.load(Ordering::Relaxed);
         let mut delivery = (self.next.position.load(Ordering::Relaxed), None);
-        if offset != expected || delivery.0 == 0 {
+        if offset != expected || delivery.0 == 0 || self.next.has_passed.load(Ordering::Relaxed) {
             delivery = self.deliver_after_a_jump(offset);
         }
         self.next.offset.store(offset.saturating_add(1), Ordering::Relaxed);
@@ -119,7 +175,8 @@ impl Assignment {
             tracing::warn!(topic, partition, offset, "the partition's offsets went back");
             course.resets.clear();
         }
-        course.passed = None;
+        (course.passed, course.beginning) = (None, None);
+        self.next.has_passed.store(false, Ordering::Relaxed);
         let position = match course.runs.last() {
             Some(run) if !has_gone_back => {
                 return (run.position + offset.abs_diff(run.offset), loss);
@@ -149,6 +206,10 @@ impl Assignment {
         }
         let loss = self.loss_before(&mut course, offset);
         course.passed = Some((self.last_position(), offset));
+        self.next.has_passed.store(true, Ordering::Relaxed);
+        if matches!(course.log, Log::Awaits(last) if last.offset < offset) {
+            course.log = Log::Changed;
+        }
         loss
     }
 
@@ -167,7 +228,11 @@ impl Assignment {
         let mut course = lock(&self.course);
         match jump {
             Jump::ResetAt(offset) => _ = course.resets.insert(offset),
-            Jump::SeekTo(offset) => course.must_rewind = Some(offset) > self.expected(&course),
+            Jump::SeekTo(offset) => {
+                course.must_rewind = Some(offset) > self.expected(&course);
+                // The markers from there on have gone, and records may take their offsets.
+                course.passed = course.passed.map(|(last, passed)| (last, passed.min(offset)));
+            }
         }
         course.must_rewind
     }
@@ -203,7 +268,11 @@ impl Assignment {
     pub fn uncommitted(&self) -> Option<Commit> {
         let snapshot = self.progress.snapshot();
         let (finished, is_mismatched) = (snapshot.position(), self.progress.is_mismatched());
-        let Course { runs, passed, last, .. } = &*lock(&self.course);
+        let Course { runs, passed, last, log, .. } = &*lock(&self.course);
+        // The Lock's replay can end before the last record comes, as a snapshot may stop short of it.
+        if *log != Log::Trusted {
+            return None;
+        }
         let offset = match passed {
             Some((last, offset)) if *last == finished => *offset,
             _ => {
@@ -220,6 +289,16 @@ impl Assignment {
         let snapshot = Some(snapshot).filter(|it| fits && !is_mismatched && lists_records(it));
         let commit = Some(Commit { offset, beyond: snapshot.zip(*last) });
         (commit != *lock(&self.committed)).then_some(commit)?
+    }
+
+    /// What is [uncommitted](Self::uncommitted), as far as librdkafka's `position` allows. It has
+    /// none between a truncation and the next record, and only a record moves it past a loss.
+    pub fn due(&self, position: Option<i64>) -> Option<Commit> {
+        let commit = self.uncommitted()?;
+        if lock(&self.course).beginning == Some(commit.offset) {
+            return Some(commit);
+        }
+        Some(Commit { offset: commit.offset.min(position?), ..commit })
     }
 
     pub fn committed(&self) -> Option<i64> {
@@ -288,6 +367,84 @@ mod tests {
         assert_eq!(due(&assignment), Some(21));
         assignment.set_committed(Commit { offset: 21, beyond: None });
         assert_eq!(due(&assignment), None);
+    }
+
+    #[test]
+    fn a_record_that_takes_the_offset_of_a_truncated_marker_holds_the_commit() {
+        for is_announced in [true, false] {
+            let assignment = Assignment::new("transactional", 0, None);
+            (0..5).for_each(read(&assignment, &[0, 1, 2, 3, 4]));
+            assignment.pass_to(6);
+            assert_eq!(due(&assignment), Some(6));
+            if is_announced {
+                assert!(!assignment.note_jump(Jump::SeekTo(5)));
+                assert_eq!(due(&assignment), Some(5));
+            }
+            let mut finish = read(&assignment, &[5]);
+            assert_eq!(due(&assignment), Some(5));
+            finish(0);
+            assert_eq!(due(&assignment), Some(6));
+        }
+    }
+
+    const LAST: Fingerprint = Fingerprint { offset: 4, hash: 7 };
+
+    /// The next owner after one that was stuck at 0, had read to 2 and had been sent [`LAST`]. It has
+    /// run 0 and skipped 1 and 2, which ends the Lock's replay.
+    fn replayed() -> Arc<Assignment> {
+        let first = Assignment::new("replayed", 0, None);
+        let mut finish = read(&first, &[0, 1, 2]);
+        (1..3).for_each(&mut finish);
+        first.note_last(LAST);
+        let second = Assignment::new("replayed", 0, first.uncommitted());
+        for offset in 0..3 {
+            assert!(second.admits(offset, || Fingerprint { offset, hash: 0 }));
+            let position = second.progress.begin(second.deliver(offset).0, Default::default());
+            assert_eq!(position.map(|it| it.finish()).is_some(), offset == 0);
+        }
+        second
+    }
+
+    #[test]
+    fn what_a_snapshot_skipped_is_committed_only_once_its_last_record_has_come_again() {
+        let assignment = replayed();
+        assignment.note_end(5);
+        assignment.pass_to(4);
+        assert_eq!(due(&assignment), None);
+        assert!(assignment.admits(4, || LAST));
+        read(&assignment, &[4])(0);
+        assert_eq!((due(&assignment), assignment.is_mismatched()), (Some(5), false));
+    }
+
+    #[test]
+    fn a_log_that_is_cut_during_a_replay_is_a_mismatch_and_commits_nothing() {
+        let signs: [fn(&Assignment); 4] = [
+            |it| assert!(!it.admits(4, || Fingerprint { hash: 8, ..LAST })),
+            |it| assert!(!it.admits(5, || Fingerprint { offset: 5, ..LAST })),
+            |it| assert_eq!(it.pass_to(5), None),
+            |it| it.note_end(4),
+        ];
+        for sign in signs {
+            let assignment = replayed();
+            sign(&assignment);
+            assert_eq!((due(&assignment), assignment.is_mismatched()), (None, true));
+            assert!(!assignment.admits(6, || Fingerprint { offset: 6, hash: 0 }));
+        }
+    }
+
+    #[test]
+    fn a_loss_that_empties_the_log_is_committed_although_no_record_moves_the_position() {
+        for (offsets, position) in [(&[][..], None), (&[1], Some(2))] {
+            let assignment =
+                Assignment::new("emptied", 0, Some(Commit { offset: 1, beyond: None }));
+            (0..offsets.len()).for_each(read(&assignment, offsets));
+            let due = || assignment.due(position).map(|commit| commit.offset);
+            assignment.note_jump(Jump::ResetAt(position.unwrap_or(1)));
+            assert!(assignment.pass_to(9).is_some());
+            assert_eq!(due(), position);
+            assignment.note_beginning(9);
+            assert_eq!(due(), Some(9));
+        }
     }
 
     #[test]

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{BaseConsumer, Consumer as _};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
-use rdkafka::message::Message as _;
+use rdkafka::message::{BorrowedMessage, Message as _};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 use super::offsets;
@@ -32,6 +32,11 @@ impl Fingerprint {
             hasher.write(&bytes[..bytes.len().min(PREFIX)]);
         }
         Self { offset, hash: hasher.finish() }
+    }
+
+    pub fn of(record: &BorrowedMessage<'_>) -> Self {
+        let [key, payload] = [record.key(), record.payload()].map(Option::unwrap_or_default);
+        Self::new(record.offset(), record.timestamp().to_millis(), key, payload)
     }
 }
 
@@ -63,11 +68,7 @@ pub(super) fn confirm<'a>(
                 let Some(at) = expected.iter().position(|(it, _)| *it == name) else { continue };
                 let (name, fingerprint) = expected.swap_remove(at);
                 reader.pause(&offsets::list([name], Offset::Invalid)?)?;
-                let (key, payload) =
-                    (record.key().unwrap_or_default(), record.payload().unwrap_or_default());
-                let found =
-                    Fingerprint::new(record.offset(), record.timestamp().to_millis(), key, payload);
-                confirmed.extend((found == fingerprint).then_some(name));
+                confirmed.extend((Fingerprint::of(&record) == fingerprint).then_some(name));
             }
             Some(Err(
                 KafkaError::PartitionEOF(_) | KafkaError::MessageConsumption(Code::AutoOffsetReset),

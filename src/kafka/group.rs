@@ -118,18 +118,12 @@ impl Member {
         let positions = client.position()?;
         let mut due = Vec::new();
         for (index, mut entry) in positions.elements().into_iter().enumerate() {
-            // There is no position between a truncation and the next record.
-            if let Some(position) = absolute(entry.offset())
-                && let Some(assignment) = self.assignment(entry.topic(), entry.partition())
-                && let Some(commit) = assignment.uncommitted()
+            if let Some(assignment) = self.assignment(entry.topic(), entry.partition())
+                && let Some(commit) = assignment.due(absolute(entry.offset()))
                 // If the process ends first, the next owner has to find that loss again.
                 && !self.inbox.has_loss(assignment.name())
             {
-                due.push((
-                    index,
-                    assignment,
-                    Commit { offset: commit.offset.min(position), ..commit },
-                ));
+                due.push((index, assignment, commit));
             }
             entry.set_offset(Offset::Invalid)?;
         }

@@ -32,6 +32,12 @@ impl Outage {
         *state = Some(State { since, cause, has_failed_again: true });
     }
 
+    /// Begins it, unless it has begun: a probe's timeout says less than the client's own errors.
+    pub fn note_silence(&self, cause: Code) {
+        let since = Instant::now();
+        lock(&self.state).get_or_insert(State { since, cause, has_failed_again: true });
+    }
+
     /// Ends it if nothing has failed since the last call, and `is_over` agrees. If not, it gives
     /// the latest cause as an error, once for each length of its patience.
     pub fn check(

@@ -9,6 +9,7 @@ use rdkafka::error::KafkaError;
 use rdkafka::message::{BorrowedMessage, Message as _};
 
 use super::error::code_of;
+use super::fingerprint::Fingerprint;
 use super::group::{Client, Member};
 use super::inbox::Delivery;
 use super::message::Batch;
@@ -81,8 +82,7 @@ impl Poller<'_> {
         }
         self.member.pass_markers(self.client);
         self.look_for_losses();
-        for mismatched in self.member.assignments().iter().filter(|it| it.progress.is_mismatched())
-        {
+        for mismatched in self.member.assignments().iter().filter(|it| it.is_mismatched()) {
             self.member.restart(self.client, mismatched);
         }
         self.rejoin();
@@ -97,8 +97,11 @@ impl Poller<'_> {
         let Ok(beginnings) = offsets::of_log(self.client, names, Offset::Beginning, TIMEOUT) else {
             return;
         };
-        let losses = reset.iter().filter_map(|it| it.pass_to(offsets::find(&beginnings, it)?));
-        losses.for_each(|loss| self.member.report(loss));
+        for assignment in reset {
+            let Some(beginning) = offsets::find(&beginnings, &assignment) else { continue };
+            assignment.pass_to(beginning).into_iter().for_each(|loss| self.member.report(loss));
+            assignment.note_beginning(beginning);
+        }
     }
 
     fn rejoin(&mut self) {
@@ -155,6 +158,9 @@ impl Poller<'_> {
             self.batch = Some(Batch::new(assignment));
         }
         let Some(batch) = &mut self.batch else { return };
+        if !batch.assignment.admits(message.offset(), || Fingerprint::of(message)) {
+            return self.flush();
+        }
         let (position, loss) = batch.assignment.deliver(message.offset());
         loss.into_iter().for_each(|loss| self.member.report(loss));
         batch.push(message, position);
@@ -164,9 +170,11 @@ impl Poller<'_> {
     }
 
     fn flush(&mut self) {
-        if let Some(batch) = self.batch.take() {
+        if let Some(batch) = self.batch.take()
+            && let Some(last) = batch.fingerprint()
+        {
             self.is_prefetch_unbounded = batch.has_large_headers_or_keys();
-            batch.fingerprint().into_iter().for_each(|last| batch.assignment.note_last(last));
+            batch.assignment.note_last(last);
             self.member.inbox.send(Delivery::Records(batch));
         }
     }

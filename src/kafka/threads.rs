@@ -7,17 +7,16 @@ use std::thread;
 use std::time::Duration;
 
 use futures::channel::oneshot;
+use rdkafka::Offset;
 use rdkafka::consumer::Consumer as _;
-use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::error::{KafkaResult, RDKafkaErrorCode as Code};
 
 use super::error::code_of;
 use super::group::{Client, Member};
 use super::inbox::lock;
 use super::outage::Outage;
-use super::{ConsumerError, lag, poller};
+use super::{ConsumerError, lag, offsets, poller};
 
-/// A topic to ask a broker about, to see whether it answers. A refusal is an answer too.
-const ANY_TOPIC: &str = "__consumer_offsets";
 /// How long a drop waits for the last commit.
 const PATIENCE_AT_DROP: Duration = Duration::from_secs(5);
 
@@ -70,12 +69,14 @@ fn run(client: &Client, member: &Member) -> Outcome {
         let _measuring = repeat(scope, lag::INTERVAL, || {
             let assignments = member.assignments();
             let lag = lag::measure(client, &assignments);
-            *lock(&member.lag) = lag;
-            let do_brokers_answer = || match assignments[..] {
-                [] => client.fetch_metadata(Some(ANY_TOPIC), lag::INTERVAL).is_ok(),
-                _ => lag.is_some(),
+            *lock(&member.lag) = lag.clone().ok().flatten();
+            // librdkafka has no error for a group without a coordinator, or a leaderless partition.
+            let answer = match assignments[..] {
+                [] => ask_coordinator(client, member),
+                _ => lag.map(drop),
             };
-            report(reading.check(do_brokers_answer, ConsumerError::Unavailable));
+            let answer = answer.inspect_err(|error| reading.note_silence(code_of(error)));
+            report(reading.check(|| answer.is_ok(), ConsumerError::Unavailable));
         });
         // Only a blocking commit tells its outcome, and it can block for a whole session timeout.
         let committing = repeat(scope, member.settings.commit_interval, || {
@@ -87,6 +88,15 @@ fn run(client: &Client, member: &Member) -> Outcome {
         let outcome = member.hand_over(client, &member.assignments());
         outcome.map_err(|error| ConsumerError::Commit(code_of(&error)))
     })
+}
+
+/// Fails unless the group's coordinator answers. A refusal is an answer too.
+fn ask_coordinator(client: &Client, member: &Member) -> KafkaResult<()> {
+    let any = member.settings.topics.first().map(|topic| (topic.as_str(), 0));
+    match client.committed_offsets(offsets::list(any, Offset::Invalid)?, lag::INTERVAL) {
+        Err(error) if ConsumerError::from_client(client, &error).is_none() => Err(error),
+        _ => Ok(()),
+    }
 }
 
 /// Does `work` on a new thread after each `pause`, until what this returns is dropped.

@@ -4,7 +4,9 @@ use std::sync::{LazyLock, Mutex};
 
 use futures::future::join_all;
 use lockset::kafka::ConsumerError::{Commit, Deleted, Unavailable};
-use lockset::kafka::rdkafka::types::RDKafkaApiKey::{Fetch, JoinGroup, OffsetCommit, OffsetFetch};
+use lockset::kafka::rdkafka::types::RDKafkaApiKey::{
+    Fetch, FindCoordinator, JoinGroup, OffsetCommit, OffsetFetch,
+};
 use lockset::kafka::rdkafka::types::RDKafkaErrorCode as Code;
 use lockset::kafka::rdkafka::types::RDKafkaRespErr::*;
 
@@ -90,6 +92,34 @@ async fn brokers_that_stay_out_of_reach_are_reported_before_and_after_joining() 
     mock.broker_down(1).unwrap();
     assert!(matches!(consumer.next().await, Err(Unavailable(_))));
     mock.broker_up(1).unwrap();
+}
+
+#[tokio::test]
+async fn a_group_that_stays_without_a_coordinator_is_reported() {
+    let (mut cluster, topic) = with_records(Cluster::mock().with_new_protocol(), &["a"]).await;
+    cluster.config.set("socket.timeout.ms", "2000");
+    cluster.inject(FindCoordinator, RD_KAFKA_RESP_ERR_COORDINATOR_NOT_AVAILABLE, 100_000);
+    let mut consumer = cluster.offsets(&topic);
+    assert!(matches!(consumer.next().await, Err(Unavailable(_))));
+    cluster.mock.as_ref().unwrap().clear_request_errors(FindCoordinator);
+    assert_eq!(consumer.take(1).await, [0]);
+}
+
+#[tokio::test]
+async fn a_partition_that_stays_without_a_leader_is_reported() {
+    let (mut cluster, topic) = with_records(Cluster::mock().with_new_protocol(), &["a"]).await;
+    cluster.config.set("socket.timeout.ms", "2000");
+    let mock = cluster.mock.as_ref().unwrap();
+    // Later versions name the leader in their reply, and the mock crashes if there is none.
+    mock.apiversion(Fetch, Some(0), Some(11)).unwrap();
+    let mut consumer = cluster.offsets(&topic);
+    assert_eq!(consumer.take(1).await, [0]);
+    consumer.commits(1).await;
+    mock.partition_leader(&topic, 0, None).unwrap();
+    assert!(matches!(consumer.next().await, Err(Unavailable(_))));
+    mock.partition_leader(&topic, 0, Some(1)).unwrap();
+    cluster.produce(&topic, 0, &["b"]);
+    assert_eq!(consumer.take(1).await, [1]);
 }
 
 #[tokio::test]

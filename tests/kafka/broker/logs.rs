@@ -114,6 +114,7 @@ async fn when_retention_passes_a_stuck_record_the_next_owner_reports_the_loss() 
     let mut second = cluster.offsets(&topic);
     let deleted = Deleted { topic: topic.clone(), partition: 0, offsets: 1..3 };
     assert_eq!(second.next().await, Err(deleted));
+    second.commits(3).await;
     cluster.produce(&topic, 0, &["d"]);
     assert_eq!(second.next().await, Ok(3));
     second.commits(4).await;
