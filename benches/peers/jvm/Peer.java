@@ -1,6 +1,7 @@
 import io.confluent.parallelconsumer.ParallelConsumerOptions;
 import io.confluent.parallelconsumer.ParallelStreamProcessor;
 import java.time.Duration;
+import java.util.ArrayDeque;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
@@ -25,6 +26,8 @@ import org.apache.pekko.kafka.javadsl.Consumer;
 /** A contender's process, as src/kafka_peers/contender.rs describes it. */
 public final class Peer {
   private static final int CONCURRENCY = (int) number("CONCURRENCY");
+  /** Lockset's default `max_waiting`. */
+  private static final int READ_AHEAD = 65_536;
   private static final Duration COMMIT_INTERVAL = Duration.ofSeconds(1);
 
   private interface Contender {
@@ -80,13 +83,14 @@ public final class Peer {
   private static AutoCloseable parallelConsumer(String topic, String group, Audit audit) {
     var consumer = new KafkaConsumer<>(
         new HashMap<String, Object>(settings(group)), new IntegerDeserializer(), new ByteArrayDeserializer());
-    var processor = ParallelStreamProcessor.createEosStreamProcessor(
-        ParallelConsumerOptions.<Integer, byte[]>builder()
-            .consumer(consumer)
-            .ordering(ParallelConsumerOptions.ProcessingOrder.KEY)
-            .maxConcurrency(number("SLEEPS") == 1 ? CONCURRENCY : ParallelConsumerOptions.DEFAULT_MAX_CONCURRENCY)
-            .commitInterval(COMMIT_INTERVAL)
-            .build());
+    var options = ParallelConsumerOptions.<Integer, byte[]>builder()
+        .consumer(consumer)
+        .ordering(ParallelConsumerOptions.ProcessingOrder.KEY)
+        .maxConcurrency(number("SLEEPS") == 1 ? CONCURRENCY : ParallelConsumerOptions.DEFAULT_MAX_CONCURRENCY)
+        .commitInterval(COMMIT_INTERVAL);
+    // Room for all of the stuck key's records, which lockset keeps on disk.
+    if (number("STUCK") == 1) options.messageBufferSize((int) number("RECORDS") / 5 + READ_AHEAD);
+    var processor = ParallelStreamProcessor.createEosStreamProcessor(options.build());
     processor.subscribe(List.of(topic));
     processor.poll(context -> {
       long micros = audit.start(context.key(), context.value());
@@ -107,9 +111,10 @@ public final class Peer {
         .withStopTimeout(Duration.ZERO);
     // By default it also commits after each 1,000 records.
     var commits = CommitterSettings.create(system).withMaxInterval(COMMIT_INTERVAL).withMaxBatch(Integer.MAX_VALUE);
+    var permits = new Permits();
     // The unordered form would commit past unfinished records.
     Consumer.Control control = Consumer.committableSource(settings, Subscriptions.topics(topic))
-        .mapAsyncPartitioned(CONCURRENCY, message -> message.record().key(), (message, key) -> section(message, audit, timer))
+        .mapAsyncPartitioned(READ_AHEAD, message -> message.record().key(), (message, key) -> section(message, audit, timer, permits))
         .to(Committer.sink(commits))
         .run(system);
     return () -> {
@@ -121,15 +126,45 @@ public final class Peer {
   }
 
   private static CompletionStage<Committable> section(
-      CommittableMessage<Integer, byte[]> message, Audit audit, ScheduledExecutorService timer) {
+      CommittableMessage<Integer, byte[]> message, Audit audit, ScheduledExecutorService timer, Permits permits) {
     var record = message.record();
     var section = new CompletableFuture<Committable>();
     Runnable finish = () -> {
-      if (audit.finish(record.key(), record.value())) section.complete(message.committableOffset());
+      if (!audit.finish(record.key(), record.value())) return;
+      permits.release();
+      section.complete(message.committableOffset());
     };
-    long micros = audit.start(record.key(), record.value());
-    if (micros == 0) finish.run();
-    if (micros > 0) timer.schedule(finish, micros, TimeUnit.MICROSECONDS);
+    permits.run(() -> {
+      long micros = audit.start(record.key(), record.value());
+      if (micros == 0) finish.run();
+      if (micros > 0) timer.schedule(finish, micros, TimeUnit.MICROSECONDS);
+    });
     return section;
+  }
+
+  /** Limits the sections without blocking, since Pekko has one number for them and its read-ahead. */
+  private static final class Permits {
+    private final ArrayDeque<Runnable> waiting = new ArrayDeque<>();
+    private int free = CONCURRENCY;
+
+    void run(Runnable section) {
+      synchronized (this) {
+        if (free == 0) {
+          waiting.add(section);
+          return;
+        }
+        free--;
+      }
+      section.run();
+    }
+
+    void release() {
+      Runnable next;
+      synchronized (this) {
+        next = waiting.poll();
+        if (next == null) free++;
+      }
+      if (next != null) next.run();
+    }
   }
 }

@@ -130,6 +130,9 @@ fn main() {
         .set("auto.offset.reset", "earliest")
         .set("enable.auto.commit", "false")
         .set("enable.auto.offset.store", "false")
+        .set("check.crcs", "true")
+        .set("queued.min.messages", "50000")
+        .set("max.partition.fetch.bytes", "524288")
         .set("fetch.queue.backoff.ms", "10");
     let mut groups = (0..).map(|group| config.clone().set("group.id", format!("g{group}")).clone());
     let mut group = || groups.next().unwrap();
