@@ -63,9 +63,8 @@ async fn a_kill_a_million_records_past_a_stuck_key_repeats_only_the_latest_work(
     }
     producer.flush(PATIENCE).unwrap();
 
-    let this_test = std::thread::current().name().unwrap().to_owned();
     let mut first = tokio::process::Command::new(std::env::current_exe().unwrap());
-    first.args(["--exact", &this_test, "--include-ignored", "--nocapture"]).env(TOPIC, &topic);
+    first.args(["broker::kills::", "--include-ignored", "--nocapture"]).env(TOPIC, &topic);
     let mut first = first.stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
     let mut lines = BufReader::new(first.stdout.take().unwrap()).lines();
     let mut finished: Vec<(i64, u128)> = Vec::new();
