@@ -137,11 +137,13 @@ impl<'a> Topic<'a> {
         let mut config = self.config.clone();
         config.set("linger.ms", linger_ms).set("socket.nagle.disable", "true");
         let producer: ThreadedProducer<DefaultProducerContext> = config.create().unwrap();
-        let (mut random, zipf) = (StdRng::seed_from_u64(1), Zipf::new(KEYS as f32, 0.99).unwrap());
+        let (mut random, zipf) =
+            (StdRng::seed_from_u64(1), Zipf::new(f64::from(KEYS), 0.99).unwrap());
         let (mut counts, mut payload) = (vec![0; KEYS as usize], vec![0; self.workload.bytes]);
         for sent in (0..).map_while(next) {
             let key = match self.workload.keys {
-                Keys::Zipf => random.sample(zipf) as u32 - 1,
+                // Rounding can give one more than the last.
+                Keys::Zipf => (random.sample(zipf) as u32).min(KEYS) - 1,
                 Keys::OneStuck if random.random_ratio(1, 5) => STUCK_KEY,
                 _ => random.random_range(0..KEYS),
             };
