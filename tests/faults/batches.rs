@@ -87,8 +87,8 @@ async fn each_key_of_a_batch_keeps_its_pace() {
     let (set, log) = (set(), Log::new());
     let input = timed([(0, "A1"), (1, "B2"), (1, "AB3"), (1, "C4")]);
     let lock = lock(&set, input).rate_per_key(Quota::every(secs(10))).in_batches(9);
-    soon(lock.process(4, |batch| ready(batch.iter().for_each(|name| log.note(name)))).count())
-        .await;
+    let batches = lock.process(4, async |batch| batch.iter().for_each(|name| log.note(name)));
+    soon(batches.count()).await;
     assert_eq!(log.entries(), [(0, "A1"), (1, "B2"), (1, "C4"), (11, "AB3")]);
 }
 
