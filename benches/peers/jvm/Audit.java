@@ -1,7 +1,10 @@
 import java.nio.ByteBuffer;
 import java.time.Instant;
 import java.time.temporal.ChronoUnit;
+import java.util.List;
+import java.util.Set;
 import java.util.StringJoiner;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicIntegerArray;
@@ -19,12 +22,16 @@ final class Audit {
   private final boolean sleeps = Peer.number("SLEEPS") == 1, isStuck;
   private volatile boolean isFrozen;
   private volatile long began;
+  /** After a kill, the partitions that have yet to give a record. */
+  private final Set<Integer> unseen = ConcurrentHashMap.newKeySet();
+  private final int partitions = (int) Peer.number("PARTITIONS");
 
   Audit(long windowMillis, boolean isStuck, String finishedBefore) {
     this.window = TimeUnit.MILLISECONDS.toNanos(windowMillis);
     this.isStuck = isStuck;
     String[] counts = finishedBefore.isEmpty() ? new String[0] : finishedBefore.split(",");
     for (int key = 0; key < counts.length; key++) next.set(key, Integer.parseInt(counts[key]));
+    for (int partition = 0; counts.length > 0 && partition < partitions; partition++) unseen.add(partition);
   }
 
   /** Returns the section's length in microseconds, or -1 if it must never end. */
@@ -34,6 +41,7 @@ final class Audit {
     int number = fields.getInt(0), expected = next.get(key);
     if (running.getAndSet(key, 1) == 1 || number > expected) faults.incrementAndGet();
     if (number < expected) repeats.incrementAndGet();
+    if (!unseen.isEmpty()) unseen.remove(key % partitions);
     long sent = fields.getLong(8);
     if (sent != 0 && System.nanoTime() - began > window / 2) {
       delays.recordValue(Math.max(0, ChronoUnit.MICROS.between(Instant.EPOCH, Instant.now()) - sent));
@@ -58,12 +66,17 @@ final class Audit {
     if (!started.await(2, TimeUnit.MINUTES)) throw new IllegalStateException("no record came");
   }
 
-  /** Waits for every record, or until a whole window has had no repeat. */
+  /** It changes for as long as more repeats may come. */
+  private List<Long> progress() {
+    return List.of(repeats.get(), unseen.isEmpty() ? 0 : finished.get());
+  }
+
+  /** Waits for every record, or until a whole window has had no progress. */
   void awaitEnd() throws InterruptedException {
-    long before;
+    List<Long> before;
     do {
-      before = repeats.get();
-    } while (!done.await(window, TimeUnit.NANOSECONDS) && repeats.get() > before);
+      before = progress();
+    } while (!done.await(window, TimeUnit.NANOSECONDS) && !progress().equals(before));
   }
 
   String report() {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::workload::{KEYS, Record, micros_now};
+use crate::workload::{KEYS, PARTITIONS, Record, micros_now};
 
 pub struct Audit {
     /// For each key, how many of its records have finished, and whether one is running.
@@ -10,7 +10,9 @@ pub struct Audit {
     window: Duration,
     pub began: Option<Instant>,
     pub finished: u64,
-    pub repeats: u64,
+    repeats: u64,
+    /// After a kill, a bit for each partition that has yet to give a record.
+    unseen: u32,
     /// Sections that started beside another of their key, or before an earlier one had finished.
     faults: u64,
     delays: Vec<u64>,
@@ -21,7 +23,9 @@ impl Audit {
         let mut keys: Vec<_> =
             finished_before.split_terminator(',').map(|it| (it.parse().unwrap(), false)).collect();
         keys.resize(KEYS as usize, (0, false));
-        Self { keys, window, began: None, finished: 0, repeats: 0, faults: 0, delays: Vec::new() }
+        let unseen = if finished_before.is_empty() { 0 } else { (1 << PARTITIONS) - 1 };
+        let (began, finished, repeats, faults, delays) = Default::default();
+        Self { keys, window, began, finished, repeats, unseen, faults, delays }
     }
 
     pub fn start(&mut self, record: &Record) {
@@ -29,6 +33,7 @@ impl Audit {
         let (expected, is_running) = &mut self.keys[record.key as usize];
         self.faults += u64::from(std::mem::replace(is_running, true) || record.number > *expected);
         self.repeats += u64::from(record.number < *expected);
+        self.unseen &= !(1 << (record.key % PARTITIONS));
         // The first half clears what was sent while the group formed.
         if record.sent != 0 && began.elapsed() > self.window / 2 {
             self.delays.push(micros_now().saturating_sub(record.sent));
@@ -39,6 +44,11 @@ impl Audit {
         let key = &mut self.keys[record.key as usize];
         *key = (key.0.max(record.number + 1), false);
         self.finished += 1;
+    }
+
+    /// It changes for as long as more repeats may come.
+    pub fn progress(&self) -> (u64, u64) {
+        (self.repeats, if self.unseen == 0 { 0 } else { self.finished })
     }
 
     pub fn report(&mut self) -> String {

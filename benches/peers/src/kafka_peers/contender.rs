@@ -80,7 +80,10 @@ async fn run(is_warm_up: bool) {
             println!("start");
         }
         let mut before = None;
-        while before.replace(audit.borrow().repeats).is_none_or(|it| it < audit.borrow().repeats) {
+        while before
+            .replace(audit.borrow().progress())
+            .is_none_or(|it| it != audit.borrow().progress())
+        {
             sleep(window).await;
         }
     };

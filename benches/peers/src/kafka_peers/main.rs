@@ -13,7 +13,7 @@ use std::process::Command;
 
 use process::{Process, Run};
 use rig::Rig;
-use workload::{Ending, KEYS, Keys, Topic, Workload};
+use workload::{Ending, KEYS, Keys, PARTITIONS, Topic, Workload};
 
 const CONTENDERS: [&str; 3] = ["lockset", "Parallel Consumer", "Pekko"];
 const CONCURRENCY: u64 = 256;
@@ -40,6 +40,7 @@ impl Row<'_> {
         let mut command = self.rig.command(contender);
         let numbers = [
             ("KEYS", KEYS.into()),
+            ("PARTITIONS", PARTITIONS.into()),
             ("CONCURRENCY", CONCURRENCY),
             ("RECORDS", self.records),
             ("SLEEPS", sleeps.into()),

@@ -14,7 +14,7 @@ use rand_distr::Zipf;
 
 pub const KEYS: u32 = 10_000;
 pub const STUCK_KEY: u32 = 0;
-const PARTITIONS: u32 = 4;
+pub const PARTITIONS: u32 = 4;
 const LIVE_RATE: f64 = 5000.0;
 
 #[derive(Clone, Copy, PartialEq)]
