@@ -13,7 +13,7 @@ const HEAD: &str = r##"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 880 
 <title>The lag, the rates of reading and release, and the verdict, as a pipeline meets four faults</title>
 <style>
 .page{fill:#fff} text{fill:#1f2328} .faint{fill:#59636e} .band{fill:#eaeef2} .grid{stroke:#d8dee4}
-.heading,.verdict{font-weight:600} .verdict{fill:#fff} polyline{fill:none;stroke-width:2;stroke-linejoin:round}
+.heading,.verdict{font-weight:600} .verdict{fill:#fff;font-size:11px} polyline{fill:none;stroke-width:2;stroke-linejoin:round}
 @media (prefers-color-scheme:dark){.page{fill:#0d1117} text{fill:#e6edf3} .faint{fill:#9198a1} .band{fill:#262c36} .grid{stroke:#30363d}}
 </style>
 <rect class="page" width="880" height="448" rx="8"/>"##;

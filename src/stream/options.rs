@@ -310,8 +310,8 @@ impl<B: Buffer, M: Mode> Lock<B, M> {
         })
     }
 
-    /// Turns on the error port and sets nothing. No later option changes the Lock's type, so each
-    /// can be set or not as a configuration says.
+    /// Turns on the error port and sets nothing. No later option but `in_chunks` and `in_batches`
+    /// changes the Lock's type, so each can be set or not as a configuration says.
     ///
     /// ```
     /// use futures::stream;
