@@ -40,11 +40,12 @@ impl Source {
     }
 
     /// An ordered batch comes out at its first row's turn, so it would pass any row that it skips.
-    fn check_consecutive(&self, plan: &Plan, leads: &[Id]) {
+    fn check_consecutive(&self, plan: &Plan, leads: &[Id], ids: &[Id]) {
         let places: BTreeSet<_> =
             leads.iter().map(|id| self.read.binary_search(id).unwrap()).collect();
-        let span = places.last().unwrap() - places.first().unwrap() + 1;
-        assert!(plan.window.is_none() || span == places.len(), "{leads:?} pass an earlier row");
+        let span = &self.read[*places.first().unwrap()..=*places.last().unwrap()];
+        let is_whole = span.iter().all(|id| ids.contains(id));
+        assert!(plan.window.is_none() || is_whole, "{ids:?} pass an earlier row");
     }
 
     fn check_room(&self, plan: &Plan) {
@@ -114,7 +115,7 @@ impl Account {
         }
         if leads.iter().any(|&lead| lead != leads[0]) {
             self.note("batch of several keys");
-            self.source.borrow().check_consecutive(&self.plan, &leads);
+            self.source.borrow().check_consecutive(&self.plan, &leads, ids);
         }
     }
 
