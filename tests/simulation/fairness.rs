@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use lockset::Place;
 
-use crate::plan::Plan;
+use crate::plan::{Feed, Plan};
 use crate::request::State;
 use crate::set::Holder;
 use crate::source::Account;
@@ -45,8 +45,11 @@ impl Turns {
 /// Each rival has one turn, and the other lane has one before each of those and before the record's
 /// own. A round shares out all the free workers at once, which can move the record to its end.
 fn most_passes(plan: &Plan, rivals: usize) -> usize {
-    // Ordered rows are sorted in their lane, so any of the window can be put ahead.
-    let sorted_ahead = plan.window.filter(|_| plan.is_batched()).unwrap_or(0);
+    // For a batch, a lane is sorted by partition and by order, so others can be put ahead once.
+    let may_be_sorted =
+        if plan.feed == Feed::Partitions { Some(plan.max_waiting) } else { plan.window };
+    let sorted_ahead =
+        may_be_sorted.filter(|_| plan.is_batched() || plan.is_in_batches).unwrap_or(0);
     2 * (rivals + sorted_ahead) + plan.concurrency
 }
 
