@@ -187,8 +187,9 @@ impl World {
             0..150 => (0..self.rng.u8(1..5)).for_each(|_| self.offer()),
             150..450 => _ = self.poll(),
             450..800 => _ = self.end_a_section(),
-            800..930 => self.life().disk.step(false),
-            930..955 => self.flush(),
+            // The end of a drain asks for a flush, which any step then makes.
+            800..930 if self.life().drain.is_some() => self.life().disk.step(false),
+            800..955 => self.flush(),
             955..965 => self.check_that_no_free_key_waits(),
             965..985 => self.stuck[self.rng.usize(..usize::from(KEYS))] = self.rng.u8(..3) == 0,
             985..995 => {
