@@ -28,6 +28,8 @@ public final class Peer {
   private static final int CONCURRENCY = (int) number("CONCURRENCY");
   /** Lockset's default `max_waiting`. */
   private static final int READ_AHEAD = 65_536;
+  /** Pekko searches all of it as each section ends, and is faster with this than with lockset's. */
+  private static final int PEKKO_READ_AHEAD = 256;
   private static final Duration COMMIT_INTERVAL = Duration.ofSeconds(1);
 
   private interface Contender {
@@ -114,7 +116,7 @@ public final class Peer {
     var permits = new Permits();
     // The unordered form would commit past unfinished records.
     Consumer.Control control = Consumer.committableSource(settings, Subscriptions.topics(topic))
-        .mapAsyncPartitioned(READ_AHEAD, message -> message.record().key(), (message, key) -> section(message, audit, timer, permits))
+        .mapAsyncPartitioned(PEKKO_READ_AHEAD, message -> message.record().key(), (message, key) -> section(message, audit, timer, permits))
         .to(Committer.sink(commits))
         .run(system);
     return () -> {
