@@ -60,10 +60,16 @@ pub(super) struct Segments {
     depths: Vec<u32>,
     /// Room to work in.
     taken: Vec<Row>,
+    unsorted: Vec<(Slot, HoldId)>,
 }
 
 /// Puts rows, with their slots and holds, in the order of their segment if that makes them a slice.
-fn sort_if_adjacent(rows: &mut [Row], slots: &mut [Slot], holds: &mut [HoldId]) {
+fn sort_if_adjacent(
+    rows: &mut [Row],
+    slots: &mut [Slot],
+    holds: &mut [HoldId],
+    unsorted: &mut Vec<(Slot, HoldId)>,
+) {
     let [Row { segment, .. }, _, ..] = *rows else { return };
     let (mut first, mut last) = (u32::MAX, 0);
     for row in &*rows {
@@ -75,14 +81,11 @@ fn sort_if_adjacent(rows: &mut [Row], slots: &mut [Slot], holds: &mut [HoldId]) 
     if (last - first) as usize + 1 != rows.len() {
         return;
     }
-    for position in 0..rows.len() {
-        while let target = (rows[position].row - first) as usize
-            && target != position
-        {
-            rows.swap(position, target);
-            slots.swap(position, target);
-            holds.swap(position, target);
-        }
+    unsorted.clear();
+    unsorted.extend(slots.iter().copied().zip(holds.iter().copied()));
+    for ((row, &(slot, hold)), sorted) in rows.iter_mut().zip(&*unsorted).zip(first..) {
+        let target = (std::mem::replace(&mut row.row, sorted) - first) as usize;
+        (slots[target], holds[target]) = (slot, hold);
     }
 }
 
@@ -114,6 +117,7 @@ impl Segments {
             is_mixed: false,
             depths: Vec::new(),
             taken: Vec::new(),
+            unsorted: Vec::new(),
         }
     }
 
@@ -224,7 +228,7 @@ impl Segments {
         rows.clear();
         rows.extend(slots.iter().map(|&slot| self.rows.remove(slot)));
         if let Some(holds) = holds {
-            sort_if_adjacent(&mut rows, slots, holds);
+            sort_if_adjacent(&mut rows, slots, holds, &mut self.unsorted);
         }
         let taken = self.join(&rows).map_err(|error| {
             let slice = |row: &Row| self.batch(row.segment).slice(row.row as usize, 1);
@@ -255,7 +259,7 @@ impl Segments {
     }
 
     /// Drops the segments that are empty, and copies the rows out of those that are mostly so.
-    /// Each copy halves a segment, so a row is copied twice on average, however long it waits.
+    /// Each copy is of a quarter at most, so the copies add up to a third more than the first.
     pub fn tidy(&mut self) {
         for id in self.touched.drain(..) {
             let segment = &mut self.segments[id];
@@ -265,12 +269,12 @@ impl Segments {
                 self.segments.remove(id);
                 continue;
             }
-            let is_waiting = |row: &u32| segment.slots[*row as usize] != GONE;
-            let waiting = || (0..segment.slots.len() as u32).filter(is_waiting).collect::<Vec<_>>();
             match segment.bytes {
-                None => segment.compact(by_depth(&waiting(), &self.depths), &mut self.rows),
-                Some(bytes) if bytes > SMALL_BYTES && segment.live * 2 <= segment.slots.len() => {
-                    segment.compact(waiting(), &mut self.rows);
+                None => {
+                    segment.compact(by_depth(&segment.live_rows(), &self.depths), &mut self.rows)
+                }
+                Some(bytes) if bytes > SMALL_BYTES && segment.live * 4 <= segment.slots.len() => {
+                    segment.compact(segment.live_rows(), &mut self.rows);
                 }
                 Some(_) => {}
             }
@@ -279,11 +283,24 @@ impl Segments {
         if self.segments.is_empty() {
             self.taken.clear();
             self.taken.shrink_if_sparse();
+            self.unsorted.clear();
+            self.unsorted.shrink_if_sparse();
         }
     }
 }
 
 impl Segment {
+    /// Which rows wait is as good as random, so this does without a branch.
+    fn live_rows(&self) -> Vec<u32> {
+        let (mut rows, mut count) = (vec![0; self.live + 1], 0);
+        for (row, &slot) in (0..).zip(&self.slots) {
+            rows[count] = row;
+            count += usize::from(slot != GONE);
+        }
+        rows.truncate(count);
+        rows
+    }
+
     fn compact(&mut self, rows: Vec<u32>, buffer: &mut Pool<Row>) {
         let slots = rows.iter().map(|&row| self.slots[row as usize]).collect();
         // If Arrow cannot copy them, the rows are still right where they are, and are counted there.

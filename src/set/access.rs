@@ -272,6 +272,17 @@ impl<K> TableAccess<'_, K> {
         }
     }
 
+    /// Works through `items` a stretch at a time. Other threads may use the table in between.
+    #[inline(always)]
+    pub fn in_stretches<T>(&mut self, items: &[T], mut work: impl FnMut(&mut Table<K>, &[T])) {
+        for (index, stretch) in items.chunks(STEPS_BETWEEN_BREAKS).enumerate() {
+            if index > 0 {
+                self.take_break();
+            }
+            work(self, stretch);
+        }
+    }
+
     #[inline(always)]
     pub fn take_break(&mut self) {
         self.state = self.state.take().map(let_others_in);

@@ -7,8 +7,8 @@ use std::task::Poll;
 
 use smallvec::SmallVec;
 
-use super::{LockSet, STEPS_BETWEEN_BREAKS, Shared};
-use crate::table::{HoldId, Nanos, Reason};
+use super::{LockSet, Shared};
+use crate::table::{HoldId, Nanos, Reason, Table};
 
 /// The hold's lease has ended, or it was released by force.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,15 +65,8 @@ impl<K: Send> Renew for Shared<K> {
 
 impl<K> super::TableAccess<'_, K> {
     #[inline(always)]
-    pub fn release_all(&mut self, mut ids: &[HoldId]) {
-        while let Some((some, rest)) = ids.split_at_checked(STEPS_BETWEEN_BREAKS) {
-            self.release_each(some);
-            self.take_break();
-            ids = rest;
-        }
-        if !ids.is_empty() {
-            self.release_each(ids);
-        }
+    pub fn release_all(&mut self, ids: &[HoldId]) {
+        self.in_stretches(ids, Table::release_each);
     }
 
     /// [Pauses](crate::table::Table::pause) a hold, with a delay that starts at the clock's present time.

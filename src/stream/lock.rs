@@ -111,7 +111,7 @@ impl<B: Pairable, M: Mode> Lock<B, M> {
             }
             // There is one worker, which is downstream, so a round makes one job at most.
             let has_progressed = intake.round(cx, true, false);
-            if let Some(Job::First { worker, end }) = intake.exchange.jobs.list.pop_front()
+            if let Some(Job::First { worker, end }) = intake.exchange.jobs.list.pop()
                 && let Some(work) = intake.take_work(worker, end)
             {
                 let PermitParts { set, holds, tokens, origins } = intake.take_permit_parts(end);

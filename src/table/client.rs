@@ -1,10 +1,9 @@
 //! Clients: whoever makes requests, with their terms and the events that they have yet to collect.
 
-use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
-use super::{HoldId, MeterId, Nanos, Notice, Pool, Reason, Shrink, State, Table};
+use super::{Fifo, HoldId, MeterId, Nanos, Notice, Pool, Reason, Shrink, State, Table};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ClientId(u32);
@@ -92,9 +91,18 @@ pub(super) struct Client {
     pub in_runs: u64,
     /// The serial at which it last began to listen.
     pub last_seen: u64,
-    events: VecDeque<Event>,
+    events: Fifo<Event>,
     is_listening: bool,
     is_open: bool,
+}
+
+impl Client {
+    #[inline(always)]
+    fn notify(&mut self, id: ClientId, notices: &mut Fifo<Notice>) {
+        if std::mem::take(&mut self.is_listening) {
+            notices.push(Notice::Client(id));
+        }
+    }
 }
 
 #[derive(Default)]
@@ -129,7 +137,7 @@ impl<K> Table<K> {
             waiting: 0,
             in_runs: 0,
             last_seen: 0,
-            events: VecDeque::new(),
+            events: Fifo::default(),
             is_listening: false,
             is_open: true,
         }))
@@ -146,7 +154,7 @@ impl<K> Table<K> {
         }
         let client = &mut self.clients[id];
         debug_assert_eq!(client.waiting, 0);
-        (client.is_open, client.events) = (false, VecDeque::new());
+        (client.is_open, client.events) = (false, Fifo::default());
         if client.held == 0 {
             self.forget_client(id);
         }
@@ -168,7 +176,7 @@ impl<K> Table<K> {
     #[inline(always)]
     pub fn poll_event(&mut self, id: ClientId) -> Option<Event> {
         loop {
-            match self.clients[id].events.pop_front()? {
+            match self.clients[id].events.pop()? {
                 // The work has stopped by itself in the meantime.
                 Event::Cancel { hold, .. } if self.cancellation(hold).is_none() => {}
                 event => return Some(event),
@@ -176,8 +184,18 @@ impl<K> Table<K> {
         }
     }
 
+    /// Collects a client's events for as long as they are grants, which nearly all are.
+    #[inline(always)]
+    pub fn take_grants(&mut self, id: ClientId, mut take: impl FnMut(u32, HoldId)) {
+        let events = &mut self.clients[id].events;
+        while let Some(&Event::Granted { tag, hold }) = events.first() {
+            take(tag, hold);
+            events.pop();
+        }
+    }
+
     /// Asks for one [`Notice::Client`] at the client's next event. Returns whether it has one already.
-    #[inline]
+    #[inline(always)]
     pub fn listen(&mut self, id: ClientId) -> bool {
         let client = &mut self.clients[id];
         (client.is_listening, client.last_seen) = (true, self.serials.next());
@@ -195,15 +213,8 @@ impl<K> Table<K> {
     pub fn send(&mut self, id: ClientId, event: Event) {
         let client = &mut self.clients[id];
         if client.is_open {
-            client.events.push_back(event);
-            self.notify(id);
-        }
-    }
-
-    #[inline(always)]
-    fn notify(&mut self, id: ClientId) {
-        if std::mem::take(&mut self.clients[id].is_listening) {
-            self.notices.push_back(Notice::Client(id));
+            client.events.push(event);
+            client.notify(id, &mut self.notices);
         }
     }
 
@@ -218,7 +229,7 @@ impl<K> Table<K> {
         if is_done {
             self.forget_client(id);
         } else if was_at_limit {
-            self.notify(id);
+            client.notify(id, &mut self.notices);
         }
     }
 
@@ -233,7 +244,7 @@ impl<K> Table<K> {
     }
 
     #[cfg(test)]
-    pub(super) fn uncollected(&self, id: ClientId) -> &VecDeque<Event> {
+    pub(super) fn uncollected(&self, id: ClientId) -> &[Event] {
         &self.clients[id].events
     }
 }

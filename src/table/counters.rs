@@ -159,6 +159,6 @@ impl<K> Table<K> {
 
     #[cold]
     pub(super) fn sample(&mut self, sample: Sample) {
-        self.notices.push_back(Notice::Sample(sample));
+        self.notices.push(Notice::Sample(sample));
     }
 }

@@ -82,7 +82,7 @@ impl<K> Table<K> {
     /// Gives the notice of an earlier deadline again, if there is any deadline.
     pub fn announce_deadline(&mut self) {
         if self.next_deadline().is_some() {
-            self.notices.push_back(Notice::EarlierDeadline);
+            self.notices.push(Notice::EarlierDeadline);
         }
     }
 
@@ -91,7 +91,7 @@ impl<K> Table<K> {
         let at = (now.saturating_add(after), kind);
         if at.0 < *announced {
             *announced = at.0;
-            self.notices.push_back(Notice::EarlierDeadline);
+            self.notices.push(Notice::EarlierDeadline);
         }
         let deadline = Deadline { at, subject, links: Links::NONE };
         by_time.entry(at).or_insert(List::EMPTY).push(pool, deadline)

@@ -359,7 +359,7 @@ impl<K> Table<K> {
             self.sample(Sample::Released { serial: id.serial });
         }
         if is_watched {
-            self.notices.push_back(Notice::Ended(id));
+            self.notices.push(Notice::Ended(id));
         }
     }
 }

@@ -279,29 +279,40 @@ impl<K: Eq> Table<K> {
     }
 
     /// Fills `claims` for a request. A repeated key counts once, and is shared only if every
-    /// mention of it is.
+    /// mention of it is. Says whether the request [is free](Self::is_free).
     #[inline]
-    pub fn claim_all(&mut self, keys: impl Iterator<Item = HashedKey<K>>, claims: &mut Vec<Claim>) {
+    pub fn claim_all(
+        &mut self,
+        keys: impl Iterator<Item = HashedKey<K>>,
+        claims: &mut Vec<Claim>,
+    ) -> bool {
         claims.clear();
-        let on_panic = Unfinished { table: self, claims };
-        keys.for_each(|key| on_panic.claims.push(on_panic.table.claim(key).0));
+        let (on_panic, mut are_all_free) = (ClaimsOnPanic { table: self, claims }, true);
+        for key in keys {
+            let (claim, is_free) = on_panic.table.claim(key);
+            on_panic.claims.push(claim);
+            are_all_free &= is_free;
+        }
         std::mem::forget(on_panic);
         if !matches!(claims[..], [a, b] if a.key != b.key) {
-            claims.sort_unstable();
+            if !claims.is_sorted() {
+                claims.sort_unstable();
+            }
             claims.dedup_by(|repeat, first| {
                 (repeat.key == first.key).then(|| self.drop_claim(*repeat)).is_some()
             });
         }
+        are_all_free
     }
 }
 
 /// Drops the claims that a request had made when a key's `Eq` panicked.
-struct Unfinished<'a, K> {
+struct ClaimsOnPanic<'a, K> {
     table: &'a mut Table<K>,
     claims: &'a mut Vec<Claim>,
 }
 
-impl<K> Drop for Unfinished<'_, K> {
+impl<K> Drop for ClaimsOnPanic<'_, K> {
     fn drop(&mut self) {
         self.claims.drain(..).for_each(|claim| self.table.drop_claim(claim));
     }

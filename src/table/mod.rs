@@ -20,6 +20,7 @@ mod chunks;
 mod client;
 mod counters;
 mod deadlines;
+mod fifo;
 mod hold;
 mod inspect;
 mod keys;
@@ -35,11 +36,12 @@ mod serials;
 mod tests;
 mod tokens;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 
 pub use chunks::Followers;
 pub use client::{ClientId, Event, Terms};
 pub use counters::{Counters, MeterId, Sample};
+pub use fifo::Fifo;
 pub use hold::{HoldId, State};
 pub use inspect::HoldView;
 pub use keys::{Access, Claim, HashedKey, KeyId};
@@ -78,7 +80,7 @@ pub struct Table<K> {
     meters: counters::Meters,
     deadlines: deadlines::Deadlines,
     serials: serials::Serials,
-    notices: VecDeque<Notice>,
+    notices: Fifo<Notice>,
 }
 
 impl<K> Table<K> {
@@ -95,7 +97,7 @@ impl<K> Table<K> {
             meters: counters::Meters::new(),
             deadlines: deadlines::Deadlines::new(),
             serials: serials::Serials::starting_at(first_token),
-            notices: VecDeque::new(),
+            notices: Fifo::default(),
         };
         table.open(MeterId::GUARDS, Terms::DEFAULT);
         table
@@ -116,7 +118,7 @@ impl<K> Table<K> {
     }
 
     pub fn poll_notice(&mut self) -> Option<Notice> {
-        let notice = self.notices.pop_front();
+        let notice = self.notices.pop();
         if notice.is_none() {
             self.notices.shrink_if_sparse();
         }

@@ -12,7 +12,7 @@ pub(super) const NIL: u32 = u32::MAX;
 const FIRST_PAGE: usize = 1 << 14;
 const PAGE: usize = 1 << 11;
 /// A collection with no more room than this is not worth shrinking.
-const SMALL: usize = 512;
+pub(super) const SMALL: usize = 512;
 
 enum Slot<T> {
     Full(T),

@@ -83,7 +83,7 @@ impl<K> Table<K> {
                     self.send(hold.client, Event::Cancel { tag, hold: id, was: hold.state });
                 }
                 if hold.is_watched {
-                    self.notices.push_back(Notice::Cancelling(id));
+                    self.notices.push(Notice::Cancelling(id));
                 }
                 return Forced::Cancelling;
             }

@@ -96,6 +96,10 @@ impl<K: Eq> Exchange<K> {
         if self.scheduler.shaping.is_some() {
             self.scheduler.follow_pace(table);
         }
+        if self.second.is_none() && !self.scheduler.has_groups() && !table.is_any_key_held_back() {
+            let lane = &mut self.scheduler.lane(Lane::Released).grants;
+            table.take_grants(self.client, |slot, hold| lane.push(Grant { slot, hold }));
+        }
         while let Some(event) = table.poll_event(self.client) {
             match event {
                 Event::Granted { tag, hold } => {
@@ -134,7 +138,7 @@ impl<K: Eq> Exchange<K> {
             let starts_at_once = self.second.is_none()
                 && !self.scheduler.has_groups()
                 && self.jobs.chunk_limit == 1
-                && (!B::IS_BATCHED || self.jobs.batch_limit.is_none())
+                && (!B::IS_BATCHED || self.scheduler.batch_limit.is_none())
                 && !(B::IS_BATCHED && self.spill.as_ref().is_some_and(|it| it.status.has_stored))
                 && !(B::IS_BATCHED && self.tracker.as_ref().is_some_and(|it| it.is_ordered()));
             if starts_at_once {

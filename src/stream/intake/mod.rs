@@ -101,8 +101,9 @@ impl<B: Buffer> Intake<B> {
 
     #[track_caller]
     pub(crate) fn set_batch_limit(&mut self, limit: usize) {
-        let jobs = &mut self.configure().exchange.jobs;
-        (jobs.chunk_limit, jobs.batch_limit) = (crate::nonzero("in_batches", limit), Some(limit));
+        let Exchange { jobs, scheduler, .. } = &mut self.configure().exchange;
+        jobs.chunk_limit = crate::nonzero("in_batches", limit);
+        scheduler.batch_limit = Some(limit);
     }
 
     #[track_caller]
@@ -170,7 +171,6 @@ impl<B: Buffer> Intake<B> {
             Some(_) if !runs_sections => PAIR_READ_AHEAD_FOR_STORE,
             _ => for_chunks.min(MAX_READ_AHEAD),
         };
-        exchange.scheduler.batch_limit = exchange.jobs.batch_limit.filter(|_| !B::IS_BATCHED);
         exchange.jobs.state = state;
         // A section's time in its lane is not its fault, so its lease starts with the attempt.
         connection.terms.lease_starts_at_grant = !runs_sections && !exchange.scheduler.has_groups();

@@ -97,8 +97,7 @@ impl<K: Eq> Exchange<K> {
                 self.request_one(table, buffer, slot, key, rules)
             } else {
                 let mut claims = std::mem::take(&mut self.claims);
-                table.claim_all(keys.take(count), &mut claims);
-                let is_free = table.is_free(&claims);
+                let is_free = table.claim_all(keys.take(count), &mut claims);
                 let is_granted = self.request(table, buffer, slot, &claims, is_free, rules);
                 self.claims = claims;
                 is_granted

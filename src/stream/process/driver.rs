@@ -26,8 +26,6 @@ pub(super) type ItemOf<B, S, M> = <M as Mode>::Item<
     <S as Section<<B as Buffer>::Work>>::Error,
 >;
 
-type Output<B, S, M> = (ItemOf<B, S, M>, Origins);
-
 pub(super) struct Driver<B: Buffer, S: Section<B::Work>, M: Keep<B::Work>, R> {
     /// First, so that sections are dropped before the input is.
     pub runner: R,
@@ -76,9 +74,9 @@ where
         Driver { runner, failures, intake, section, spares, outputs, panics, may_start }
     }
 
-    /// The next item, with the origins to [finish](Origins::finish) when it is yielded.
+    /// Works until there is an item to [take](Outputs::take), or (false) the stream has ended.
     #[inline(always)]
-    pub fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Output<B, S, M>>> {
+    pub fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
         // Behind a slow consumer, a lease or a deadline must not wait for every output to be taken.
         if M::CANCELS
             && self.outputs.has_published()
@@ -90,24 +88,21 @@ where
         if may_matter && self.intake.enter_stage() {
             return self.poll_for_a_lock(cx);
         }
-        self.next_output(cx)
+        self.poll_output(cx)
     }
 
     #[inline(always)]
-    fn next_output(&mut self, cx: &mut Context<'_>) -> Poll<Option<Output<B, S, M>>> {
-        match self.outputs.next() {
-            Some(item) => Poll::Ready(Some(item)),
-            None => self.guarded(cx, Self::run),
-        }
+    fn poll_output(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
+        if self.outputs.has_next() { Poll::Ready(true) } else { self.guarded(cx, Self::run) }
     }
 
     #[inline(never)]
-    fn poll_for_a_lock(&mut self, cx: &mut Context<'_>) -> Poll<Option<Output<B, S, M>>> {
+    fn poll_for_a_lock(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
         let polled = if self.intake.stage.demand == Demand::Nothing {
             self.keep_going(cx);
             Poll::Pending
         } else {
-            self.next_output(cx)
+            self.poll_output(cx)
         };
         // A second piece moves only when the first has, which may be in an error.
         let (scheduler, mut paused) =
@@ -166,20 +161,19 @@ where
         }
     }
 
-    fn run(&mut self, cx: &mut Context<'_>) -> Poll<Option<Output<B, S, M>>> {
-        let fail = |error| (M::item(Err(error)), Origins::default());
+    fn run(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
         self.begin_poll();
         while !self.intake.must_yield(cx) {
             let has_progressed = self.round(cx, self.may_start);
             // Before the outputs, which could commit past records that the error says were lost.
             if let Some(error) = self.intake.buffer.take_passing_error() {
-                return Poll::Ready(Some(fail(Error::Input(error))));
+                return self.fail_first(Error::Input(error));
             }
-            if let Some(item) = self.outputs.next() {
-                return Poll::Ready(Some(item));
+            if self.outputs.has_next() {
+                return Poll::Ready(true);
             }
             if let Some(outage) = self.intake.take_outage() {
-                return Poll::Ready(Some(fail(outage.into_error(&mut Origins::default()))));
+                return self.fail_first(outage.into_error(&mut Origins::default()));
             }
             if has_progressed {
                 continue;
@@ -187,13 +181,19 @@ where
             if self.is_idle()
                 && let Some(last) = self.intake.end_of_run()
             {
-                return Poll::Ready(last.map(fail));
+                return last.map_or(Poll::Ready(false), |error| self.fail_first(error));
             }
             if self.intake.sleep(cx) {
                 break;
             }
         }
         Poll::Pending
+    }
+
+    #[cold]
+    fn fail_first(&mut self, error: Error<B::Work, B::InputError, S::Error>) -> Poll<bool> {
+        self.outputs.put_first(M::item(Err(error)));
+        Poll::Ready(true)
     }
 
     /// Says whether it did anything. Without `may_start`, it only tends the running sections.
@@ -255,7 +255,7 @@ where
 
     #[inline(always)]
     fn start_jobs(&mut self) {
-        while let Some(job) = self.intake.exchange.jobs.list.pop_front() {
+        while let Some(job) = self.intake.exchange.jobs.list.pop() {
             match job {
                 Job::First { worker, end } => {
                     let Some(work) = self.intake.take_work(worker, end) else { continue };

@@ -20,6 +20,7 @@ pub use spawned::Spawned;
 use super::buffer::Buffer;
 use super::intake::{ClosedOnDrop, Intake};
 use super::mode::{Keep, Plain};
+use super::progress::Origins;
 use super::runner::{Inline, Section};
 
 /// The stream of outputs from [`Lock::process`](crate::Lock::process) or
@@ -65,11 +66,9 @@ impl<B: Buffer, S: Section<B::Work>, M: Keep<B::Work>> Stream for Process<B, S, 
 
     #[inline(always)]
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let output = std::task::ready!(self.get_mut().driver.poll_next(cx));
-        Poll::Ready(output.map(|(item, origins)| {
-            origins.finish();
-            item
-        }))
+        let driver = &mut self.get_mut().driver;
+        let has_item = std::task::ready!(driver.poll_ready(cx));
+        Poll::Ready(if has_item { driver.outputs.take(Origins::finish) } else { None })
     }
 }
 

@@ -267,12 +267,13 @@ where
 
     /// Takes the outputs of one round.
     fn gather(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        match std::task::ready!(self.driver.poll_next(cx)) {
-            Some(output) => self.unsent.push_back(Ok(output)),
-            None => self.has_ended = true,
-        }
-        while let Some(output) = self.driver.outputs.next() {
-            self.unsent.push_back(Ok(output));
+        let mut has_item = std::task::ready!(self.driver.poll_ready(cx));
+        self.has_ended = !has_item;
+        while has_item {
+            let mut origins = Origins::default();
+            let item = self.driver.outputs.take(|taken| origins = taken);
+            self.unsent.extend(item.map(|item| Ok((item, origins))));
+            has_item = self.driver.outputs.has_next();
         }
         Poll::Ready(())
     }

@@ -70,7 +70,7 @@ impl<T> Outputs<T> {
         self.queue.shrink_if_sparse();
     }
 
-    /// Whether `next` may have something.
+    /// Whether `has_next` may find something.
     #[inline(always)]
     pub fn has_published(&self) -> bool {
         self.published > 0 || self.window.as_ref().is_some_and(|window| !window.entries.is_empty())
@@ -86,24 +86,35 @@ impl<T> Outputs<T> {
         self.published < self.queue.len()
     }
 
-    /// The next item, with the origins to [finish](Origins::finish) when it is yielded.
+    /// Puts an item before all the others. It has to be [taken](Self::take) at once.
+    pub fn put_first(&mut self, item: T) {
+        self.queue.push_front(Output { item: Some(item), origins: Origins::default() });
+        self.published += 1;
+    }
+
+    /// Whether there is a next item. If so, it has to be [taken](Self::take) at once.
     #[inline(always)]
-    pub fn next(&mut self) -> Option<(T, Origins)> {
+    pub fn has_next(&mut self) -> bool {
         loop {
-            let Output { item, origins } = match &mut self.window {
-                None => {
-                    self.published = self.published.checked_sub(1)?;
-                    self.queue.pop_front()?
-                }
-                Some(window) => {
-                    window.next(self.queue.drain(..std::mem::take(&mut self.published)))?
-                }
-            };
-            match item {
-                Some(item) => return Some((item, origins)),
-                None => origins.finish(),
+            if let Some(window) = &mut self.window {
+                let next = window.next(self.queue.drain(..self.published));
+                self.published = next.map(|next| self.queue.push_front(next)).is_some().into();
+            }
+            match self.queue.front().filter(|_| self.published > 0) {
+                None => return false,
+                Some(Output { item: Some(_), .. }) => return true,
+                Some(_) => _ = self.take(Origins::finish),
             }
         }
+    }
+
+    /// Takes the next item, and gives `origins` what is to be [finished](Origins::finish) when that
+    /// is yielded. Returning both together would copy a wide item several times.
+    #[inline(always)]
+    pub fn take(&mut self, origins: impl FnOnce(Origins)) -> Option<T> {
+        origins(std::mem::take(&mut self.queue.front_mut()?.origins));
+        self.published -= 1;
+        self.queue.pop_front()?.item
     }
 }
 

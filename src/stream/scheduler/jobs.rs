@@ -10,14 +10,12 @@
 //! | Arrow | all that can go together | the lead alone, or as `in_chunks` says |
 //! | `in_batches` | until the batch is full | all that wait only for the batch, until it is full |
 
-use std::collections::VecDeque;
-
 use super::second_grant::SecondGrants;
 use super::{Grant, Lane, Queue, Scheduler, WorkerId};
 use crate::set::TableAccess;
 use crate::stream::buffer::{Buffer, Slot};
 use crate::stream::progress::{Partition, Tracker};
-use crate::table::{Followers, HoldId, Shrink, State};
+use crate::table::{Fifo, Followers, HoldId, Shrink, State};
 
 #[derive(Clone, Copy)]
 pub(in crate::stream) enum Job {
@@ -34,7 +32,7 @@ pub(in crate::stream) enum Job {
 
 /// The jobs of one round. Their holds have been started, and their records are still in the buffer.
 pub(in crate::stream) struct Jobs {
-    pub list: VecDeque<Job>,
+    pub list: Fifo<Job>,
     pub slots: Vec<Slot>,
     pub holds: Vec<HoldId>,
     /// How many of the records have been taken out.
@@ -42,7 +40,6 @@ pub(in crate::stream) struct Jobs {
     /// The state in which holds are started.
     pub state: State,
     pub chunk_limit: usize,
-    pub batch_limit: Option<usize>,
 }
 
 /// What decides whether two records can be in one job.
@@ -78,6 +75,15 @@ impl<B: Buffer> JobRules<'_, B> {
         self.tracker.is_some_and(Tracker::is_ordered)
     }
 
+    /// With ordered outputs, the last of a chunk's records that come one after another in the input.
+    /// The next lead has to come straight after that one.
+    fn end_of_run(&self, lead: Slot, followers: &[Slot]) -> Slot {
+        let followers = if self.is_ordered() { followers } else { &[] };
+        followers
+            .iter()
+            .fold(lead, |last, &slot| if self.is_next(last, slot) { slot } else { last })
+    }
+
     /// Whether some grants may be unable to share a job.
     #[inline]
     fn is_mixed(&self) -> bool {
@@ -90,7 +96,7 @@ impl<B: Buffer> JobRules<'_, B> {
     fn sort<K>(&self, table: &TableAccess<'_, K>, lane: &mut Queue) {
         if lane.sorted == 0 {
             lane.grants.retain(|grant| table.hold_state(grant.hold).is_some());
-            lane.grants.make_contiguous().sort_by_cached_key(|&Grant { slot, .. }| {
+            lane.grants.sort_by_cached_key(|&Grant { slot, .. }| {
                 let origin = self
                     .tracker
                     .map(|it| (it.partition(slot).map(Partition::serial), it.sequence(slot)));
@@ -101,18 +107,48 @@ impl<B: Buffer> JobRules<'_, B> {
     }
 }
 
+/// Takes the leads of one job from the lanes.
+struct Leads {
+    lane: Lane,
+    /// The lane that fills the job up when the first has no more.
+    other_lane: Option<Lane>,
+    /// Whether each lead has to be checked against the record before it.
+    is_mixed: bool,
+    /// That record, once the job has one.
+    last: Option<Slot>,
+}
+
+impl Leads {
+    #[inline(always)]
+    fn new(lane: Lane, is_mixed: bool, is_arrow: bool) -> Self {
+        let other = if lane == Lane::New { Lane::Released } else { Lane::New };
+        // Arrow's lanes stay apart, since the rows of each can often leave without being copied.
+        Self { lane, other_lane: (!is_arrow && !is_mixed).then_some(other), is_mixed, last: None }
+    }
+
+    #[inline(always)]
+    fn next<B: Buffer>(
+        &mut self,
+        table: &TableAccess<'_, B::Key>,
+        scheduler: &mut Scheduler,
+        rules: &JobRules<'_, B>,
+    ) -> Option<Grant> {
+        let Some(last) = self.last else { return scheduler.pop(self.lane) };
+        let is_lost = |next: Grant| table.hold_state(next.hold).is_none();
+        let fits = |next| !self.is_mixed || is_lost(next) || rules.can_follow(last, next.slot);
+        loop {
+            match scheduler.pop_more(self.lane, fits) {
+                None => self.lane = self.other_lane.take()?,
+                lead => return lead,
+            }
+        }
+    }
+}
+
 impl Jobs {
     pub fn new() -> Self {
         let (slots, holds) = (Vec::new(), Vec::new());
-        Self {
-            list: VecDeque::new(),
-            slots,
-            holds,
-            taken: 0,
-            state: State::Held,
-            chunk_limit: 1,
-            batch_limit: None,
-        }
+        Self { list: Fifo::default(), slots, holds, taken: 0, state: State::Held, chunk_limit: 1 }
     }
 
     #[inline(always)]
@@ -124,7 +160,7 @@ impl Jobs {
     /// Makes a job of the records that have been added since the last.
     #[inline(always)]
     pub fn close(&mut self, worker: WorkerId) {
-        self.list.push_back(Job::First { worker, end: self.slots.len() as u32 });
+        self.list.push(Job::First { worker, end: self.slots.len() as u32 });
     }
 
     #[inline]
@@ -154,7 +190,7 @@ impl Jobs {
                 if let Some(grant) = scheduler.pop(lane)
                     && scheduler.begin(table, lane, grant, true)
                 {
-                    self.list.push_back(Job::Retry { worker: scheduler.take_turn(lane), grant });
+                    self.list.push(Job::Retry { worker: scheduler.take_turn(lane), grant });
                 }
             } else if self.assemble(table, scheduler, lane, rules, second.as_deref_mut()) {
                 self.close(scheduler.take_turn(lane));
@@ -169,69 +205,61 @@ impl Jobs {
         &mut self,
         table: &mut TableAccess<'_, B::Key>,
         scheduler: &mut Scheduler,
-        mut lane: Lane,
+        lane: Lane,
         rules: &JobRules<'_, B>,
         mut second: Option<&mut SecondGrants<B::Key>>,
     ) -> bool {
-        let (worker, has_many_leads) =
-            (scheduler.workers.next_id(), B::IS_BATCHED || self.batch_limit.is_some());
-        let is_mixed = has_many_leads && rules.is_mixed();
-        if is_mixed {
+        let (worker, first) = (scheduler.workers.next_id(), self.slots.len());
+        let has_many_leads = B::IS_BATCHED || scheduler.batch_limit.is_some();
+        let mut leads = Leads::new(lane, has_many_leads && rules.is_mixed(), B::IS_BATCHED);
+        // A record with other keys than its lead would need its own turn, pace or second grant for
+        // those, and its output could pass an earlier one on them.
+        let is_simple = scheduler.shaping.is_none() && second.is_none() && !rules.is_ordered();
+        let (followers, end) = match scheduler.batch_limit {
+            Some(limit) if is_simple => {
+                (Followers::OfBatch { since: table.upcoming_serial() }, first.saturating_add(limit))
+            }
+            Some(limit) => (Followers::OfOneKey, first.saturating_add(limit)),
+            None => (Followers::OfOneKey, usize::MAX),
+        };
+        if leads.is_mixed {
             rules.sort(table, scheduler.lane(lane));
+        } else if B::IS_BATCHED && is_simple && self.chunk_limit == 1 && end == usize::MAX {
+            self.start_all(table, scheduler.lane(lane), worker);
         }
-        let end =
-            self.batch_limit.map_or(usize::MAX, |limit| self.slots.len().saturating_add(limit));
-        let (since, mut last_lead) = (table.upcoming_serial(), None);
-        // Arrow's lanes stay apart, since the rows of each can often leave without being copied.
-        let mut other_lane = (!B::IS_BATCHED && !is_mixed).then_some(match lane {
-            Lane::New => Lane::Released,
-            _ => Lane::New,
-        });
-        loop {
-            let next = match last_lead {
-                None => scheduler.pop(lane),
-                Some(last) => scheduler.pop_more(lane, |next| {
-                    !is_mixed
-                        || table.hold_state(next.hold).is_none()
-                        || rules.can_follow(last, next.slot)
-                }),
-            };
-            let Some(lead) = next else {
-                let Some(other) = other_lane.take().filter(|_| last_lead.is_some()) else { break };
-                lane = other;
-                continue;
-            };
+        while let Some(lead) = leads.next(table, scheduler, rules) {
             table.step();
-            if second.as_mut().is_some_and(|second| second.ask_again_if_lost(table, lane, lead))
-                || !scheduler.begin(table, lane, lead, last_lead.is_none())
+            if second.as_mut().is_some_and(|it| it.ask_again_if_lost(table, leads.lane, lead))
+                || !scheduler.begin(table, leads.lane, lead, leads.last.is_none())
                 || !table.start(lead.hold, self.state, worker)
             {
                 continue;
             }
             self.add(lead);
-            last_lead = Some(lead.slot);
+            leads.last = Some(lead.slot);
             if self.chunk_limit > 1 {
-                // A record with other keys than its lead would need its own turn, pace or second grant
-                // for those, and its output could pass an earlier one on them.
-                let is_simple =
-                    scheduler.shaping.is_none() && second.is_none() && !rules.is_ordered();
-                let followers = match self.batch_limit {
-                    Some(_) if is_simple => Followers::OfBatch { since },
-                    _ => Followers::OfOneKey,
-                };
-                let first = self.slots.len();
+                let chunk = self.slots.len();
                 self.add_chunk(table, lead, (followers, end), rules, second.as_deref_mut());
-                if rules.is_ordered() {
-                    let next =
-                        |last, &slot: &Slot| if rules.is_next(last, slot) { slot } else { last };
-                    last_lead = Some(self.slots[first..].iter().fold(lead.slot, next));
-                }
+                leads.last = Some(rules.end_of_run(lead.slot, &self.slots[chunk..]));
             }
             if !has_many_leads || self.slots.len() == end {
                 break;
             }
         }
-        last_lead.is_some()
+        self.slots.len() > first
+    }
+
+    /// Adds a whole lane, for a job that has no limit and no rule to check.
+    #[inline(never)]
+    fn start_all<K>(&mut self, table: &mut TableAccess<'_, K>, lane: &mut Queue, worker: WorkerId) {
+        table.in_stretches(&lane.grants, |table, grants| {
+            for &grant in grants {
+                if table.start(grant.hold, self.state, worker) {
+                    self.add(grant);
+                }
+            }
+        });
+        lane.clear();
     }
 
     /// Adds the followers of the lead that has just been added, while the job's records stop short of `end`.

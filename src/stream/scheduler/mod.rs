@@ -28,7 +28,6 @@ pub(crate) mod second_grant;
 mod shaping;
 mod workers;
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
 pub(super) use groups::Groups;
@@ -42,7 +41,7 @@ pub(super) use workers::{WorkerId, Workers};
 
 use super::buffer::Slot;
 use crate::set::TableAccess;
-use crate::table::{HoldId, Shrink};
+use crate::table::{Fifo, HoldId, Shrink};
 
 /// With more records than this in the buffer, only one is read in a round in which sections have
 /// finished. A longer queue would only crowd the processor's cache, and the first round in which
@@ -76,9 +75,16 @@ pub(super) enum Lane {
 
 #[derive(Default)]
 pub(super) struct Queue {
-    pub grants: VecDeque<Grant>,
+    pub grants: Fifo<Grant>,
     /// How many at the front have been sorted, so that those which can share a batch are together.
     pub sorted: usize,
+}
+
+impl Queue {
+    pub fn clear(&mut self) {
+        self.grants.clear();
+        self.sorted = 0;
+    }
 }
 
 /// The state of a Lock at the start of a round.
@@ -100,7 +106,7 @@ pub(super) struct Scheduler {
     pub shaping: Option<Box<Shaping>>,
     /// How many records are read beyond the turns of the new lane, to fill chunks or a store's round.
     pub read_ahead: usize,
-    /// If typed records go in batches, how many are read for each free worker.
+    /// The most records in a job, after `in_batches`.
     pub batch_limit: Option<usize>,
     /// How many of the free workers are the new lane's in this round.
     new_turns: usize,
@@ -158,7 +164,7 @@ impl Scheduler {
             Some(Shaping { labels, groups: Some(groups), .. }) => {
                 groups.push(labels.get(lane, grant).group, lane, grant);
             }
-            _ => self.lane(lane).grants.push_back(grant),
+            _ => self.lane(lane).grants.push(grant),
         }
     }
 
@@ -170,14 +176,14 @@ impl Scheduler {
         }
         let queue = self.lane(lane);
         queue.sorted = queue.sorted.saturating_sub(1);
-        queue.grants.pop_front()
+        queue.grants.pop()
     }
 
     /// Takes another grant for the job that the next worker is being given, if it `fits`. It has the
     /// group and the quota of the job's first, which are all that a retry of the job knows.
     #[inline(always)]
     pub fn pop_more(&mut self, lane: Lane, fits: impl FnOnce(Grant) -> bool) -> Option<Grant> {
-        let front = self.lanes[lane as usize].grants.front().copied();
+        let front = self.lanes[lane as usize].grants.first().copied();
         let Some(Shaping { groups, labels, .. }) = self.shaping.as_deref_mut() else {
             return if fits(front?) { self.pop(lane) } else { None };
         };
@@ -260,7 +266,7 @@ impl Scheduler {
         }));
         self.is_input_dry = turns > 0;
         let in_hand = self.len(Lane::New) + load.at_store;
-        if let Some(limit) = self.batch_limit {
+        if let Some(limit) = self.batch_limit.filter(|_| !is_batched) {
             // New records fill whatever room the released ones leave in a batch.
             free.saturating_mul(limit).saturating_sub(in_hand).min(MAX_EAGER)
         } else if turns == 0 {
@@ -341,7 +347,7 @@ impl Scheduler {
     /// Whether any grant is waiting only for a worker.
     #[inline(always)]
     pub fn has_ready(&self) -> bool {
-        self.lanes.iter().fold(0, |any, lane| any | lane.grants.len()) != 0
+        self.lanes.iter().fold(false, |any, lane| any | !lane.grants.is_empty())
             || self.groups().is_some_and(|groups| !groups.is_empty())
     }
 
