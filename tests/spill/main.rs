@@ -8,5 +8,6 @@ mod limits;
 #[cfg(unix)]
 mod processes;
 mod records;
+mod snapshots;
 mod support;
 mod temporary;

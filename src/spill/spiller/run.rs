@@ -30,7 +30,7 @@ pub(super) struct Run {
 
 /// Holds a checkpoint back for the records of one partition in a run.
 struct Anchor {
-    /// It is at the first of them or, once some have come back, at the last that has.
+    /// It is at the first of them or, once some have come back, just past the last that has.
     position: Option<Position>,
     records: u32,
     /// The position of the last of them.
@@ -99,7 +99,7 @@ impl Run {
             let position =
                 anchor.position.as_ref()?.unfold(Folded { position, checksum_before })?;
             anchor.records -= 1;
-            let next = if anchor.records > 0 { position.anchor() } else { None };
+            let next = if anchor.records > 0 { position.anchor_past() } else { None };
             std::mem::replace(&mut anchor.position, next).into_iter().for_each(Position::finish);
             Some(position)
         });

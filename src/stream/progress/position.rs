@@ -72,8 +72,18 @@ impl Position {
     /// A second position at the same place, which stands for any later records with the same keys.
     /// Those can then be [folded](Self::fold), and take no memory.
     pub fn anchor(&self) -> Option<Self> {
+        self.new_anchor(false)
+    }
+
+    /// An [anchor](Self::anchor) for the later records alone: a snapshot skips this one once it has
+    /// finished.
+    pub fn anchor_past(&self) -> Option<Self> {
+        self.new_anchor(true)
+    }
+
+    fn new_anchor(&self, is_past: bool) -> Option<Self> {
         let (partition, id) = self.entry()?;
-        let id = partition.positions().anchor(id)?;
+        let id = partition.positions().anchor(id, is_past)?;
         Some(Self::new(partition.clone(), id))
     }
 

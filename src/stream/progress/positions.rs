@@ -31,6 +31,14 @@ struct Entry {
     keys: Footprint,
     /// Whether it stands for later records too, which have to follow it and have no entries.
     is_anchor: bool,
+    /// Whether it stands only for those, since the record at its position has its own entry.
+    is_past: bool,
+}
+
+impl Entry {
+    fn new(before: Option<u64>, checksum_before: u32, keys: Footprint) -> Self {
+        Self { before, checksum_before, keys, is_anchor: false, is_past: false }
+    }
 }
 
 /// What is needed to give a record its entry again.
@@ -143,7 +151,7 @@ impl Positions {
             self.went_back_from = self.highest;
             position.checked_sub(1)
         };
-        let entry = Entry { before, checksum_before: self.checksums.0, keys, is_anchor: false };
+        let entry = Entry::new(before, self.checksums.0, keys);
         (step == Step::Run).then(|| self.insert(position, entry))
     }
 
@@ -164,8 +172,8 @@ impl Positions {
         self.unfinished.remove(&id);
     }
 
-    pub fn anchor(&mut self, id: EntryId) -> Option<EntryId> {
-        let entry = Entry { is_anchor: true, ..self.unfinished.get(&id)?.clone() };
+    pub fn anchor(&mut self, id: EntryId, is_past: bool) -> Option<EntryId> {
+        let entry = Entry { is_anchor: true, is_past, ..self.unfinished.get(&id)?.clone() };
         Some(self.insert(id.position, entry))
     }
 
@@ -178,7 +186,7 @@ impl Positions {
         let Folded { position, checksum_before } = folded;
         let Entry { before, keys, .. } = self.unfinished.get(&anchor)?.clone();
         let before = if position == anchor.position { before } else { position.checked_sub(1) };
-        Some(self.insert(position, Entry { before, checksum_before, keys, is_anchor: false }))
+        Some(self.insert(position, Entry::new(before, checksum_before, keys)))
     }
 
     /// A dropped record needs no entry if an earlier one that it has to follow has been dropped too.
@@ -233,7 +241,9 @@ impl Positions {
                 .into_iter()
                 .for_each(|it| it.stretch = has_unlisted.then_some(checksum));
         };
+        let mut previous = None;
         for (id, entry) in self.unfinished.iter().take_while(|(id, _)| id.position <= whole) {
+            let is_first_here = previous.replace(id.position) != Some(id.position);
             if self.unfinished.len() > FEW && !entry.is_anchor && lagging.block(&entry.keys) {
                 has_unlisted = true;
                 continue;
@@ -241,7 +251,8 @@ impl Positions {
             // Nothing is skipped at a listed position, so a stretch of that alone needs no check.
             let is_next = snapshot.listed.last().is_some_and(|it| id.position - it.position <= 1);
             end_stretch(&mut snapshot.listed, entry.checksum_before, has_unlisted && !is_next);
-            snapshot.listed.push(Listed::new(id.position, &entry.keys));
+            let is_finished = entry.is_past && is_first_here && self.is_unique;
+            snapshot.listed.push(Listed { is_finished, ..Listed::new(id.position, &entry.keys) });
             lagging.add(&entry.keys);
             has_anchor |= entry.is_anchor;
             has_unlisted = has_anchor;

@@ -1,8 +1,8 @@
 //! Reads again the records that a snapshot covers, and decides which of them run.
 //!
-//! A record runs if its position is listed, or if it has to follow a record that has run again. That
-//! finds every unfinished record, provided that the records and their keys are as they were. Two
-//! checks see to that:
+//! A record runs if its position is listed as unfinished, or if it has to follow a record that is
+//! listed or has run again. That finds every unfinished record, provided that the records and their
+//! keys are as they were. Two checks see to that:
 //!
 //! - Each listed record must come, with the keys that it had. If not, all that follows runs.
 //! - The *stretch* from one listed position to the next must have the checksum that it had, if it
@@ -99,8 +99,13 @@ impl Replay {
     fn decide(&mut self, position: u64, keys: &Footprint) -> Step {
         let (stretch, as_listed) = (&mut self.stretch, Listed::new(position, keys));
         stretch.checksum = stretch.checksum.wrapping_add(keys.checksum(position));
+        let is_finished =
+            matches!(self.missing[..], [it] if it.is_finished && it.keys == as_listed.keys);
         self.missing.retain(|listed| listed.keys != as_listed.keys);
-        if stretch.start.is_none_or(|start| start == position) || self.lagging.block(keys) {
+        if is_finished && !self.lagging.block(keys) {
+            self.lagging.add(keys);
+            Step::Skip
+        } else if stretch.start.is_none_or(|start| start == position) || self.lagging.block(keys) {
             self.lagging.add(keys);
             Step::Run
         } else {

@@ -10,6 +10,9 @@
 //! │        └ `u` if positions are unique, or `r` if they may repeat
 //! └ the format's version. Numbers are hexadecimal.
 //! ```
+//!
+//! A `+` before a listed record says that it has finished, and is listed for those that follow it.
+//! A reader that takes that for the number's sign only repeats the record.
 
 use std::fmt;
 use std::hash::Hasher;
@@ -48,7 +51,7 @@ pub struct Snapshot {
     pub(super) high: u64,
 }
 
-/// An unfinished record.
+/// An unfinished record, or the one just before a key's unfinished records on disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Listed {
     pub position: u64,
@@ -56,16 +59,18 @@ pub(super) struct Listed {
     /// The checksum of all the records from its position to before the next listed one, or through
     /// the high one. It is needed only if some of those are unfinished and not listed.
     pub stretch: Option<u32>,
+    pub is_finished: bool,
 }
 
 impl Listed {
     pub fn new(position: u64, keys: &Footprint) -> Self {
-        Self { position, keys: keys.checksum(position) as u16, stretch: None }
+        Self { position, keys: keys.checksum(position) as u16, stretch: None, is_finished: false }
     }
 
     fn to_text(self, previous: u64) -> String {
         let stretch = self.stretch.map(|sum| format!(".{sum:08x}")).unwrap_or_default();
-        format!(" {:x}.{:04x}{stretch}", self.position - previous, self.keys)
+        let sign = if self.is_finished { "+" } else { "" };
+        format!(" {sign}{:x}.{:04x}{stretch}", self.position - previous, self.keys)
     }
 
     fn parse(text: &str, previous: u64) -> Option<Self> {
@@ -76,7 +81,7 @@ impl Listed {
             Some(checksum) => Some(checksum?.try_into().ok()?),
             None => None,
         };
-        Some(Self { position, keys, stretch })
+        Some(Self { position, keys, stretch, is_finished: text.starts_with('+') })
     }
 }
 
