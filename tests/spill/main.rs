@@ -5,6 +5,7 @@ mod arrow;
 mod file;
 mod lasting;
 mod limits;
+mod options;
 #[cfg(unix)]
 mod processes;
 mod records;
