@@ -116,3 +116,12 @@ fn a_saved_file_is_not_said_to_finish_an_input_that_was_torn() {
     run("{\"n\":1}\n").expect(1, "to finish, run");
     run("{\"n\":1}\n{torn\n{\"n\":3}\n").expect(2, "to finish only the records that were read");
 }
+
+#[test]
+fn failed_records_and_output_in_one_file_do_not_overwrite_each_other() {
+    let scratch = Scratch::with("k,n\na,1\nb,2\n");
+    let job = "[ $0 = 1 ] && exit 1; until [ -s out ]; do sleep 0.01; done; cat";
+    let line = format!("\"$LOCKSET\" run in -k k --failed /dev/stdout -- sh -c '{job}' {{n}} >out");
+    crate::support::finish(scratch.start_line(&["sh", "-c"], &line)).expect(1, "1 failed");
+    assert_eq!(numbers(&scratch.read("out")), "1 2");
+}

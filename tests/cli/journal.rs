@@ -1,6 +1,7 @@
 //! `--journal`: the same command again runs what has not succeeded, and nothing else.
 
 use std::io::{BufRead, BufReader, Read, Write};
+use std::process::Command;
 
 use crate::support::{Ran, Scratch, eventually, finish, interrupt, kill, numbers, sh, table};
 
@@ -228,4 +229,116 @@ fn a_file_that_is_no_sound_journal_is_refused_and_kept() {
     run(&scratch, "in -k k --journal new --failed new").expect(2, "--failed names the journal");
     run(&scratch, "in -k k --journal new --failed in").expect(2, "--failed names the input");
     assert_eq!(started(&scratch).len(), 0);
+}
+
+#[test]
+fn following_the_advice_for_a_damaged_line_keeps_each_keys_order() {
+    let (scratch, options) = (Scratch::with(table(4, 1)), "in -k k -j 1 --journal log");
+    scratch.write("fail4", "");
+    run(&scratch, options).expect(1, "3 of 4 succeeded");
+    scratch.write("log", scratch.read("log").replacen("done", "dome", 1));
+    run(&scratch, options).expect(2, "line 2 is damaged; delete it and every line below it");
+    scratch.write("log", scratch.read("log").split_inclusive('\n').next().unwrap());
+    scratch.remove("fail4");
+    run(&scratch, options).ok();
+    assert_eq!(scratch.read("started"), "1\n2\n3\n4\n1\n2\n3\n4\n");
+}
+
+#[test]
+fn a_job_whose_output_was_lost_runs_again() {
+    for mode in ["", " --worker"] {
+        let (scratch, options) = (Scratch::with(table(3, 1)), format!("{RUN}{mode}"));
+        let mut child =
+            scratch.start(&options, &sh("until [ -e go ]; do sleep 0.01; done; cat", &[]));
+        drop(child.stdout.take());
+        scratch.write("go", "");
+        assert_eq!(finish(child).status, 141);
+        assert_eq!(numbers(&scratch.run(&options, &["cat"]).ok()), "1 2 3", "{mode}");
+    }
+}
+
+#[test]
+fn failed_records_are_saved_as_the_run_goes() {
+    let scratch = Scratch::with(table(5, 2));
+    // Record 3 is held back in the second run, though it has succeeded in the first.
+    ["fail1", "fail4", "fail5"].iter().for_each(|name| scratch.write(name, ""));
+    run(&scratch, &format!("{RUN} --keep-going")).expect(1, "2 of 5 succeeded");
+    let mut child = scratch.start("-k k -j 2 --journal log --failed out", &sh(JOB, &["{n}"]));
+    child.stdin.as_mut().unwrap().write_all(table(5, 2).as_bytes()).unwrap();
+    eventually("the failed records", || scratch.read("out").matches('\n').count() == 4);
+    kill(child);
+    assert_eq!(numbers(scratch.read("out").split_once('\n').unwrap().1), "1 4 5");
+    ["fail1", "fail4", "fail5", "started"].iter().for_each(|name| scratch.remove(name));
+    run(&scratch, RUN).expect(0, "5 of 5 succeeded (2 in earlier runs)");
+    assert_eq!(started(&scratch), [1, 4, 5]);
+}
+
+#[test]
+fn on_a_store_a_kill_repeats_only_the_running_job_and_with_a_higher_token() {
+    let scratch = Scratch::with(table(6, 2));
+    let job = format!("echo $LOCKSET_TOKEN >> tokens$1; {JOB}");
+    let (options, job) = ("in -k k -j 1 --journal log --store locks.db", sh(&job, &["{n}"]));
+    scratch.write("hang4", "");
+    let child = scratch.start(options, &job);
+    wait_for_start(&scratch, "4");
+    kill(child);
+    let first = started(&scratch);
+    scratch.remove("hang4");
+    // The killed run's holds would last for the rest of their lease.
+    ["run/0", "run/1"].iter().for_each(|name| unlock(&scratch, name));
+    scratch.run(options, &job).expect(0, "6 of 6 succeeded");
+    let left: Vec<_> = (1..=6).filter(|n| *n == 4 || !first.contains(n)).collect();
+    assert_eq!(started(&scratch), left);
+    let tokens = [2, 4, 6].map(|n| scratch.read(&format!("tokens{n}"))).concat();
+    let tokens: Vec<u64> = tokens.lines().map(|token| token.parse().unwrap()).collect();
+    assert!(tokens.len() == 4 && tokens.is_sorted_by(|a, b| a < b), "{tokens:?}");
+}
+
+#[test]
+fn a_job_whose_lock_was_taken_runs_again_before_the_rest_of_its_key() {
+    let (scratch, options) = (Scratch::with(table(6, 2)), format!("{RUN} --store locks.db"));
+    scratch.write("hang3", "");
+    let child = scratch.start(&options, &sh(JOB, &["{n}"]));
+    wait_for_start(&scratch, "3");
+    unlock(&scratch, "run/1");
+    finish(child).expect(1, "4 of 6 succeeded, 1 failed, 1 held back");
+    ["hang3", "started"].iter().for_each(|name| scratch.remove(name));
+    run(&scratch, &options).expect(0, "6 of 6 succeeded (4 in earlier runs)");
+    assert_eq!(scratch.read("started"), "3\n5\n");
+}
+
+fn unlock(scratch: &Scratch, name: &str) {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_lockset"));
+    command.args(["unlock", name, "--force", "--store"]).arg(scratch.path("locks.db"));
+    let output = command.output().unwrap();
+    assert!(matches!(output.status.code(), Some(0 | 1)), "{output:?}");
+}
+
+#[test]
+fn sticky_workers_resume_each_key_where_it_was_after_a_kill_or_a_death() {
+    let worker = r#"while read -r line; do
+        case $line in *'"n":"20"'*) [ -e mended ] || { touch reached; eval "$1"; };; esac
+        echo "$line"; done"#;
+    for fault in ["sleep 600", "exit 3"] {
+        let (scratch, worker) = (Scratch::with(table(60, 6)), sh(worker, &[fault]));
+        let options = "in -k k -j 3 --worker --sticky --journal log";
+        let mut child = scratch.start(options, &worker);
+        scratch.wait_for("reached");
+        if fault == "sleep 600" {
+            child.kill().unwrap();
+        }
+        let first = String::from_utf8(child.wait_with_output().unwrap().stdout).unwrap();
+        scratch.write("mended", "");
+        let second = scratch.run(options, &worker);
+        second.expect(0, "60 of 60 succeeded");
+        let mut all: Vec<u32> =
+            numbers(&(first + &second.out)).split(' ').map(|n| n.parse().unwrap()).collect();
+        // The kill may come between the answer of each other worker and its entry.
+        assert!(all.len() <= if fault == "exit 3" { 60 } else { 62 }, "{all:?}");
+        all.sort_by_key(|n| n % 6);
+        all.dedup();
+        let mut wanted: Vec<_> = (1..=60).collect();
+        wanted.sort_by_key(|n| n % 6);
+        assert_eq!(all, wanted, "{fault}");
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use crate::support::{Scratch, eventually, kill, numbers, sh, table};
+use crate::support::{Scratch, eventually, finish, kill, numbers, sh, table};
 
 const INCOMPLETE: &str = "the run that wrote this file did not finish";
 const FAIL_THEN_HANG: &str = "[ $1 = 1 ] && exit 1; touch started; sleep 300";
@@ -85,4 +85,20 @@ fn a_refused_input_leaves_no_failed_file_that_says_all_is_done() {
     scratch.run("out -k k", &["cat"]).expect(2, INCOMPLETE);
     scratch.run("in -k k --failed out", &["cat"]).ok();
     assert_eq!(scratch.read("out"), "");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_failed_file_behind_a_descriptor_cannot_be_run_after_a_kill() {
+    let scratch = Scratch::with(table(3, 3));
+    let start = |job: &str| {
+        let line = format!("exec \"$LOCKSET\" run in -k k --failed /dev/fd/3 -- {job} 3>out");
+        scratch.start_line(&["sh", "-c"], &line)
+    };
+    let child = start("sh -c 'touch started; sleep 300'");
+    scratch.wait_for("started");
+    kill(child);
+    scratch.run("out -k k", &["cat"]).expect(2, INCOMPLETE);
+    finish(start("false")).expect(1, "3 failed");
+    assert_eq!(numbers(&scratch.read("out")), "1 2 3");
 }

@@ -53,3 +53,19 @@ fn failing_attempts_are_reported_while_their_records_wait_to_retry() {
     assert!(line.contains("waiting to retry; the last, line "), "{line}");
     assert!(line.ends_with("exit status: 1\n"), "{line}");
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn timers_run_while_nobody_reads_the_output() {
+    for program in [&["sh", "-c"][..], &["script", "/dev/null", "-qec"]] {
+        let scratch = distinct_keys(1);
+        let job = "[ -e first ] && exec touch second; touch first; head -c 200000 /dev/zero; false";
+        let run =
+            format!("\"$LOCKSET\" run in -k k --retries 1 --retry-delay 500ms -- sh -c '{job}'");
+        let reader = "while [ -e in ]; do sleep 0.01; done; wc -c";
+        let child = scratch.start_line(program, &format!("{run} | ({reader})"));
+        scratch.wait_for("second");
+        scratch.remove("in");
+        assert!(finish(child).ok().contains("200000"));
+    }
+}

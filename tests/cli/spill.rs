@@ -36,3 +36,38 @@ impl Drop for Free<'_> {
         self.0.write("go", "");
     }
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+#[ignore = "needs `unshare`, to have a small disk of its own"]
+fn the_spill_leaves_room_to_save_its_records() {
+    use std::io::{Read, Write};
+    use std::sync::mpsc;
+    use std::time::Duration;
+
+    let scratch = Scratch::with("");
+    let line = "mkdir small && mount -t tmpfs -o size=96m tmpfs small && TMPDIR=small exec \
+        \"$LOCKSET\" run -k k -j 2 --failed small/out -- \
+        sh -c 'touch started; until [ -e go ]; do sleep 0.01; done; false'";
+    let mut child = scratch.start_line(&["unshare", "-rm", "sh", "-c"], line);
+    let (mut stdin, (written, writes)) = (child.stdin.take().unwrap(), mpsc::channel());
+    std::thread::spawn(move || {
+        let padding = "x".repeat(16 << 10);
+        let rows = (1..).map(|n| format!("{{\"k\":\"a\",\"n\":\"{n}\",\"x\":\"{padding}\"}}\n"));
+        let taken = rows.take_while(|row| stdin.write_all(row.as_bytes()).is_ok());
+        taken.for_each(|_| _ = written.send(()));
+    });
+    let free = Free(&scratch);
+    scratch.wait_for("started");
+    // The disk goes with the command, unless a file on it is open.
+    let mut out = std::fs::File::open(format!("/proc/{}/cwd/small/out", child.id())).unwrap();
+    // A pause that is not yet the limit only makes the test easier.
+    while writes.recv_timeout(Duration::from_secs(1)).is_ok() {}
+    crate::support::interrupt(&mut child);
+    drop(free);
+    finish(child).expect(130, "run the same command on small/out");
+    let mut saved = String::new();
+    out.read_to_string(&mut saved).unwrap();
+    let all: Vec<_> = (1..=saved.lines().count().max(1)).map(|n| n.to_string()).collect();
+    assert!(numbers(&saved) == all.join(" "));
+}

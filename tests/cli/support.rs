@@ -70,6 +70,23 @@ impl Scratch {
             .unwrap()
     }
 
+    /// Starts `program`, such as `sh -c`, on a line in which `$LOCKSET` is the command.
+    pub fn start_line(&self, program: &[&str], line: &str) -> Child {
+        Command::new(program[0])
+            .args(&program[1..])
+            .arg(line)
+            .current_dir(self.0.path())
+            .env("LOCKSET", env!("CARGO_BIN_EXE_lockset"))
+            .env("TMPDIR", self.0.path())
+            .envs([("TERM", "xterm"), ("SHELL", "/bin/sh")])
+            .env_remove("LOCKSET_STORE")
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap()
+    }
+
     pub fn run(&self, options: &str, command: &[&str]) -> Ran {
         finish(self.start(options, command))
     }

@@ -56,7 +56,7 @@ pub async fn run(options: Options) -> Result<ExitCode> {
         }
     };
     let bar = if options.quiet { ProgressBar::hidden() } else { ProgressBar::no_length() };
-    let printer = Printer::start(bar.clone(), stop.clone(), journal_writer)?;
+    let printer = Printer::start(bar, stop.clone(), journal_writer)?;
     let announcer = printer.clone();
     stop.on_signals(move || {
         announcer.say("letting the running jobs finish; interrupt again to end them")
@@ -64,7 +64,7 @@ pub async fn run(options: Options) -> Result<ExitCode> {
     let mut input = Input::start(&options, &stop, &printer, journal.map(Journal::expected));
 
     let schedule = Schedule::new(&options, &printer, &stop, shared.as_ref(), journal, &guardian);
-    let summary = schedule.run(&mut input, &mut unfinished, &bar).await;
+    let summary = schedule.run(&mut input, &mut unfinished).await;
     let ending = input.finish();
     let is_input_whole = ending.is_whole && schedule.has_counted_all();
     let saved = unfinished.finish(is_input_whole);

@@ -71,7 +71,8 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     pub journal: Option<PathBuf>,
 
-    /// How much of $TMPDIR the records behind slow keys may take before the input waits
+    /// How much of $TMPDIR the records behind slow keys may take before the input waits, up to a
+    /// third of what is free
     #[arg(long, value_name = "BYTES", default_value_t = 1 << 30)]
     pub max_spill_bytes: u64,
 

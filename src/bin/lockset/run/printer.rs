@@ -1,6 +1,7 @@
 //! Writing the jobs' output, each job's in one piece, on a thread so that timeouts stay on time.
 //! The journal is written here too, so that it never has a job whose output could still be lost.
 //! Jobs wait for that, so with a journal the caller does the writes that cannot block.
+//! The bar is drawn here as well, since any use of it waits for a write that has suspended it.
 
 use std::fmt::Display;
 use std::fs::File;
@@ -36,6 +37,7 @@ pub enum Piece {
     Done(Prefix, u64),
     Journal(Prefix, Entry),
     Flush(oneshot::Sender<()>),
+    Bar(Box<dyn FnOnce(&ProgressBar) + Send>),
 }
 
 impl Piece {
@@ -60,6 +62,8 @@ pub struct Printer {
     sender: mpsc::Sender<(Piece, Charge)>,
     backlog: Budget,
     thread: thread::Thread,
+    /// The drawing that has yet to be done, if there is a bar.
+    drawing: Option<Budget>,
     /// The files, if the caller may write to them.
     shared: Option<Arc<Mutex<Files>>>,
 }
@@ -77,10 +81,16 @@ impl Printer {
         let is_shared = journal.is_some() && !shares_screen;
         let files = Arc::new(Mutex::new(Files { stdout, journal, stop, waiting: Vec::new() }));
         let shared = is_shared.then(|| files.clone());
+        let (has_bar, no_bar) = (!bar.is_hidden(), ProgressBar::hidden());
         let thread = thread::spawn(move || {
-            let (has_bar, no_bar) = (!bar.is_hidden(), ProgressBar::hidden());
             while let Ok(first) = pieces.recv() {
-                let batch: Vec<_> = [first].into_iter().chain(pieces.try_iter()).collect();
+                let mut batch = Vec::new();
+                for piece in [first].into_iter().chain(pieces.try_iter()) {
+                    match piece {
+                        (Piece::Bar(draw), _) => draw(&bar),
+                        piece => batch.push(piece),
+                    }
+                }
                 let is_seen = batch.iter().any(|(piece, _)| match piece {
                     Piece::Err(_) | Piece::Job(..) => true,
                     Piece::Out(_) => shares_screen,
@@ -106,6 +116,7 @@ impl Printer {
             sender,
             backlog: Budget::new(BACKLOG_BYTES),
             thread: thread.thread().clone(),
+            drawing: has_bar.then(|| Budget::new(0)),
             shared,
         })
     }
@@ -141,6 +152,17 @@ impl Printer {
         let line = terminal::line(message).into_bytes();
         let bytes = line.len();
         self.print(Piece::Err(line), bytes);
+    }
+
+    /// Has the bar drawn as `frame` says, unless there is none or the last frame still waits.
+    pub fn draw<F: FnOnce(&ProgressBar) + Send + 'static>(&self, frame: impl FnOnce() -> F) {
+        if let Some(drawing) = self.drawing.as_ref().filter(|it| it.is_untouched()) {
+            let _ = self.sender.send((Piece::Bar(Box::new(frame())), drawing.charge(0)));
+        }
+    }
+
+    pub fn clear_bar(&self) {
+        self.print(Piece::Bar(Box::new(ProgressBar::finish_and_clear)), 0);
     }
 
     pub fn is_behind(&self) -> bool {
@@ -179,13 +201,13 @@ impl Files {
             from.rewind().and_then(|()| io::copy(&mut from, to)).and_then(|_| to.flush())
         };
         match piece {
-            Piece::Out(bytes) => check(self.stdout.write_all(&bytes), &self.stop),
+            Piece::Out(bytes) => self.write_out(|stdout| stdout.write_all(&bytes)),
             Piece::Err(bytes) => {
-                check(self.stdout.flush(), &self.stop);
+                self.write_out(Write::flush);
                 let _ = io::stderr().write_all(&bytes);
             }
             Piece::Job(out, err) => {
-                check(copy(out, &mut self.stdout), &self.stop);
+                self.write_out(|stdout| copy(out, stdout));
                 let _ = copy(err, &mut io::stderr());
             }
             Piece::Done(read, number) => {
@@ -196,7 +218,18 @@ impl Files {
                 self.journal.iter_mut().for_each(|journal| journal.write(read, &entry));
             }
             Piece::Flush(done) => self.waiting.push(done),
+            Piece::Bar(_) => {}
         }
+    }
+
+    /// The journal ends at an error, so that the jobs whose output is lost run again.
+    fn write_out(&mut self, write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>) {
+        let Err(error) = write(&mut self.stdout) else { return };
+        self.journal = None;
+        self.stop.drain(match error.kind() {
+            io::ErrorKind::BrokenPipe => Cause::OutputClosed,
+            _ => Cause::Trouble(format!("cannot write the output: {error}")),
+        });
     }
 
     fn is_ready(&self) -> bool {
@@ -205,18 +238,10 @@ impl Files {
     }
 
     fn flush(&mut self) {
-        check(self.stdout.flush(), &self.stop);
+        self.write_out(Write::flush);
         self.journal.iter_mut().for_each(journal::Writer::flush);
         for done in self.waiting.drain(..) {
             let _ = done.send(());
         }
-    }
-}
-
-fn check(written: io::Result<()>, stop: &Stop) {
-    match written {
-        Ok(()) => {}
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => stop.drain(Cause::OutputClosed),
-        Err(error) => stop.drain(Cause::Trouble(format!("cannot write the output: {error}"))),
     }
 }

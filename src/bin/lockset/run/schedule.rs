@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use ahash::AHashSet;
 use futures::{StreamExt, stream};
-use indicatif::ProgressBar;
 use lockset::backon::ExponentialBuilder;
 use lockset::spill::Backlog;
 use lockset::store::StoreKey;
@@ -98,12 +97,7 @@ impl<'a> Schedule<'a> {
     }
 
     /// Ends when each record of the input has succeeded or is in `unfinished`.
-    pub async fn run(
-        &self,
-        input: &mut Input,
-        unfinished: &mut Unfinished,
-        bar: &ProgressBar,
-    ) -> Summary {
+    pub async fn run(&self, input: &mut Input, unfinished: &mut Unfinished) -> Summary {
         let (options, jobs) = (self.options, self.options.jobs());
         let mut summary = Summary::new(self.journal.map_or(0, Journal::succeeded_earlier));
         let set = LockSet::<Key>::new(options.sharing.set.clone());
@@ -134,7 +128,7 @@ impl<'a> Schedule<'a> {
             lock = lock.on_store(&shared.store);
         }
         match Backlog::temporary() {
-            Ok(backlog) => lock = lock.spill_to(&backlog.with_max_bytes(options.max_spill_bytes)),
+            Ok(backlog) => lock = lock.spill_to(&backlog.with_max_bytes(self.spill_bytes())),
             Err(error) => self.printer.say(format_args!("{error}; a stuck key can stop the input")),
         }
         let at_once = if options.sticky { jobs.saturating_mul(QUEUED_PER_WORKER) } else { jobs };
@@ -172,9 +166,8 @@ impl<'a> Schedule<'a> {
                     if let Some(journal) = self.journal.filter(|journal| journal.is_snapshot_due()) {
                         journal.compact(&checkpoint, self.printer);
                     }
-                    if !bar.is_hidden() {
-                        summary.draw(bar, &input.extent, self.running.get(), &set.report());
-                    }
+                    let running = self.running.get();
+                    self.printer.draw(|| summary.frame(&input.extent, running, &set.report()));
                 }
                 outcome = outcomes.next() => match outcome {
                     Some(outcome) => {
@@ -189,7 +182,7 @@ impl<'a> Schedule<'a> {
             unfinished.borrow_mut().write_through(checkpoint.position().unwrap_or(0));
         }
         drop(outcomes);
-        bar.finish_and_clear();
+        self.printer.clear_bar();
         self.journal.inspect(|journal| journal.compact(&checkpoint, self.printer));
         let unfinished = unfinished.into_inner();
         unfinished.write_through(u64::MAX);
@@ -202,6 +195,13 @@ impl<'a> Schedule<'a> {
             }
         }
         summary
+    }
+
+    /// Spilled records that do not succeed need room twice more: to be sorted, and to be saved.
+    fn spill_bytes(&self) -> u64 {
+        let disk = rustix::fs::statvfs(std::env::temp_dir()).ok().filter(|disk| disk.f_blocks > 0);
+        let free = disk.map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize));
+        self.options.max_spill_bytes.min(free / 3)
     }
 
     /// While this lasts, only the Lock can tell which of the next records have succeeded.
@@ -324,8 +324,10 @@ impl<'a> Schedule<'a> {
                 }
             },
         };
+        // No snapshot follows this, so the checkpoint may pass the record and let it be saved.
         self.journal.inspect(|journal| journal.note_outcome(false));
         if self.is_done(&record) {
+            record.settle();
             return None;
         }
         match failure {
@@ -346,8 +348,7 @@ impl<'a> Schedule<'a> {
                 }
             }
         }
-        // A journal's checkpoint must not pass it.
-        Some(if self.journal.is_some() { record.into_inner() } else { record.settle() })
+        Some(record.settle())
     }
 
     /// Stops a run that can no longer account for every record.

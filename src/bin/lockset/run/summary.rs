@@ -137,18 +137,36 @@ impl Summary {
         Some(format!("limited {share}% of the time by {cause}"))
     }
 
-    pub fn draw(&self, bar: &ProgressBar, extent: &Extent, running: usize, report: &Report<Key>) {
-        let expected = extent.total();
-        let template = match expected {
-            Some(_) => "{bar:16} {human_pos}/{human_len} {elapsed} {wide_msg}",
-            None => "{spinner} {human_pos} {elapsed} {wide_msg}",
+    pub fn frame(
+        &self,
+        extent: &Extent,
+        running: usize,
+        report: &Report<Key>,
+    ) -> impl FnOnce(&ProgressBar) + Send + use<> {
+        let (expected, checked, total) = (extent.total(), extent.checking(), self.total());
+        let message = match checked {
+            Some(checked) => format!("checking the file: {} records", HumanCount(checked)),
+            None => self.message(running, report),
         };
-        if let Ok(style) = ProgressStyle::with_template(template) {
-            bar.set_style(style);
+        move |bar| {
+            let template = match expected {
+                Some(_) => "{bar:16} {human_pos}/{human_len} {elapsed} {wide_msg}",
+                None => "{spinner} {human_pos} {elapsed} {wide_msg}",
+            };
+            if let Ok(style) = ProgressStyle::with_template(template) {
+                bar.set_style(style);
+            }
+            if checked.is_none() {
+                bar.update(|state| {
+                    state.set_len(expected.unwrap_or(0).max(total));
+                    state.set_pos(total);
+                });
+            }
+            bar.set_message(message);
         }
-        if let Some(checked) = extent.checking() {
-            return bar.set_message(format!("checking the file: {} records", HumanCount(checked)));
-        }
+    }
+
+    fn message(&self, running: usize, report: &Report<Key>) -> String {
         let verdict = match &report.verdict {
             Verdict::HotKey { key, .. } => format!("hot key {key:?}"),
             // The command cannot know how long a job should take, so it gives only the fact.
@@ -164,13 +182,7 @@ impl Summary {
         let left = report.lag.and_then(|lag| lag.time_to_catch_up);
         let left = left.filter(|left| !left.is_zero() && !is_failing);
         let left = left.map_or(String::new(), |left| format!("{:#} left, ", HumanDuration(left)));
-        bar.update(|state| {
-            state.set_len(expected.unwrap_or(0).max(self.total()));
-            state.set_pos(self.total());
-        });
         let (waiting, troubles) = (HumanCount(report.metrics.waiting), self.troubles());
-        bar.set_message(printable(&format!(
-            "{left}{running} running, {waiting} waiting{troubles}; {verdict}"
-        )));
+        printable(&format!("{left}{running} running, {waiting} waiting{troubles}; {verdict}"))
     }
 }

@@ -102,7 +102,10 @@ impl JournalFile {
             }
         }
         match damaged {
-            Some(line) => bail!("line {line} is damaged; delete it, and its jobs are run again"),
+            // Without that line alone, its jobs would run after later ones of their keys.
+            Some(line) => bail!(
+                "line {line} is damaged; delete it and every line below it, and their jobs are run again"
+            ),
             None => Ok((keys, history)),
         }
     }

@@ -36,8 +36,7 @@ pub struct Journal {
     last_snapshot: Cell<Instant>,
     /// The successes that the checkpoint has yet to see, which a snapshot would not cover.
     unseen: Cell<u64>,
-    /// A snapshot has all that follows a failed record on its key run again, and lists only so many
-    /// failures. So after one, only the numbers are exact.
+    /// The checkpoint passes a failed record, so after one only the numbers say what has succeeded.
     has_failure: Cell<bool>,
 }
 

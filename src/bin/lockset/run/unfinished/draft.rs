@@ -22,8 +22,15 @@ pub struct Draft {
 
 impl Draft {
     pub fn stream(path: &Path) -> io::Result<Self> {
-        let file = File::options().append(true).open(path)?;
-        Ok(Self { file: BufWriter::new(file), path: path.into(), mark: 0 })
+        Ok(Self::unmarked(File::options().append(true).open(path)?, path))
+    }
+
+    pub fn unmarked(file: File, path: &Path) -> Self {
+        Self { file: BufWriter::new(file), path: path.into(), mark: 0 }
+    }
+
+    pub fn has_mark(&self) -> bool {
+        self.mark > 0
     }
 
     /// Under a new name, for its owner alone.

@@ -5,6 +5,7 @@ mod pending;
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, BufWriter, Write};
+use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -18,7 +19,7 @@ use super::journal::Journal;
 use super::options::{Options, ReadingOptions};
 use super::record::{Place, Record};
 
-/// Names of a descriptor that others write to as well, even if it is a regular file.
+/// Names of a descriptor, whose file has to stay where it is.
 const DESCRIPTORS: [&str; 4] = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"];
 
 #[derive(Default)]
@@ -62,9 +63,7 @@ impl Unfinished {
         };
         let Some(path) = &options.failed else { return Ok(this) };
         let old = fs::metadata(path).ok();
-        let is = |other: &Metadata| {
-            old.as_ref().is_some_and(|old| (old.dev(), old.ino()) == (other.dev(), other.ino()))
-        };
+        let is = |other: &Metadata| old.as_ref().is_some_and(|old| is_same(old, other));
         let is_input = input.as_ref().is_some_and(is);
         if let Some(journal) = journal {
             ensure!(!is(&journal.file().metadata()?), "--failed names the journal");
@@ -86,8 +85,15 @@ impl Unfinished {
         let is_bare = || {
             old.len() == bare.len() as u64 && fs::read(path).is_ok_and(|it| it == bare.as_bytes())
         };
-        if !old.is_file() || !is_input && DESCRIPTORS.iter().any(|name| path.starts_with(name)) {
+        if !old.is_file() {
             return Draft::stream(path);
+        } else if !is_input && DESCRIPTORS.iter().any(|name| path.starts_with(name)) {
+            return match own_stream(&old) {
+                Some(stream) => Ok(Draft::unmarked(stream, path)),
+                // Some systems do not let a descriptor be opened again for reading.
+                None if old.len() == 0 => Draft::reuse(path).or_else(|_| Draft::stream(path)),
+                None => Draft::stream(path),
+            };
         } else if !is_input && (old.len() == 0 || is_bare()) {
             return Draft::reuse(path);
         }
@@ -190,9 +196,22 @@ impl Unfinished {
         if is_spare {
             fs::remove_file(&draft.path)?;
         }
-        let saved = has_records.then_some(Saved { path: draft.path, is_marked: !is_complete });
+        let is_marked = draft.has_mark() && !is_complete;
+        let saved = has_records.then_some(Saved { path: draft.path, is_marked });
         self.error.map_or(Ok(saved), Err)
     }
+}
+
+fn is_same(one: &Metadata, other: &Metadata) -> bool {
+    (one.dev(), one.ino()) == (other.dev(), other.ino())
+}
+
+/// Standard output or error, if it goes to this file. Only a copy of the descriptor shares its
+/// offset, without which the jobs' output would overwrite the records.
+fn own_stream(file: &Metadata) -> Option<File> {
+    let streams = [io::stdout().as_fd(), io::stderr().as_fd()].map(|fd| fd.try_clone_to_owned());
+    let mut streams = streams.into_iter().flatten().map(File::from);
+    streams.find(|stream| stream.metadata().is_ok_and(|it| is_same(&it, file)))
 }
 
 fn rename(from: &Path, to: &Path) -> Result<()> {
