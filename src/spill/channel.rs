@@ -4,6 +4,7 @@
 use std::task::Waker;
 use std::time::Instant;
 
+use ahash::AHashMap;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::BacklogError;
@@ -58,6 +59,9 @@ pub(super) struct Channel {
 pub(super) struct State {
     pub messages: Vec<Message>,
     pub message_bytes: usize,
+    /// The entries of `Keep` messages, by number. Most finish before the worker next looks, and so
+    /// never reach it. The Lock's own limits bound them, so they do not count as bytes to write.
+    pub kept: AHashMap<u64, Entry>,
     pub is_urgent: bool,
     pub is_closed: bool,
     pub max_bytes: Option<u64>,
@@ -90,6 +94,24 @@ impl State {
         WRITE_BUFFER.min(share_of_limit.unwrap_or(usize::MAX)).max(1)
     }
 
+    pub fn has_messages(&self) -> bool {
+        !self.messages.is_empty() || !self.kept.is_empty()
+    }
+
+    fn push(&mut self, message: Message) {
+        match &message {
+            Message::Finish(number) if self.kept.remove(number).is_some() => return,
+            Message::Append(entry) => self.message_bytes += entry.size(),
+            Message::Keep(_) => {}
+            Message::Finish(_) | Message::Forget(_) => self.message_bytes += size_of::<Message>(),
+            Message::Read(_) | Message::Flush(_) | Message::LastFlush => self.is_urgent = true,
+        }
+        match message {
+            Message::Keep(entry) => _ = self.kept.insert(entry.number, entry),
+            other => self.messages.push(other),
+        }
+    }
+
     /// Whether as much waits to be written as may.
     pub fn is_behind(&self) -> bool {
         self.message_bytes + self.health.unwritten_bytes >= 2 * self.write_buffer()
@@ -106,17 +128,11 @@ impl Channel {
         let mut state = self.state();
         let was_urgent = state.is_urgent;
         for message in messages {
-            state.message_bytes += match &message {
-                Message::Append(entry) | Message::Keep(entry) => entry.size(),
-                _ => size_of::<Message>(),
-            };
-            state.is_urgent |=
-                matches!(message, Message::Read(_) | Message::Flush(_) | Message::LastFlush);
             if !state.is_closed {
-                state.messages.push(message);
+                state.push(message);
             }
         }
-        if state.message_bytes > 0 {
+        if state.has_messages() {
             state.is_urgent |= state.message_bytes >= WAKE_BYTES || state.is_behind();
             if std::mem::take(&mut state.is_worker_idle) || state.is_urgent != was_urgent {
                 self.has_work.notify_one();
@@ -163,7 +179,7 @@ impl Channel {
         match deadline {
             _ if state.is_urgent => {}
             Some(deadline) => _ = self.has_work.wait_until(&mut state, deadline),
-            None if state.messages.is_empty() => {
+            None if !state.has_messages() => {
                 state.is_worker_idle = true;
                 self.has_work.wait(&mut state);
             }

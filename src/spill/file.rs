@@ -43,7 +43,10 @@ pub(super) fn open_lasting(path: &Path) -> Result<Connection, Fault> {
     if path.metadata().is_ok_and(|file| file.is_file() && file.len() == 0) {
         std::fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
     }
-    open(path, "PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = FULL")
+    // An absolute path cannot be taken for `:memory:` or a URI.
+    let connection = set_up(Connection::open_with_flags(std::path::absolute(path)?, FLAGS)?)?;
+    connection.execute_batch("PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = FULL")?;
+    Ok(connection)
 }
 
 /// A file with no name. Where an open file cannot lose its name, that is returned, to drop later.
@@ -57,13 +60,6 @@ pub(super) fn open_temporary(directory: &Path) -> Result<(Connection, Option<Tem
 }
 
 const FLAGS: OpenFlags = OpenFlags::SQLITE_OPEN_READ_WRITE.union(OpenFlags::SQLITE_OPEN_NO_MUTEX);
-
-fn open(path: &Path, durability: &str) -> Result<Connection, Fault> {
-    // An absolute path cannot be taken for `:memory:` or a URI.
-    let connection = set_up(Connection::open_with_flags(std::path::absolute(path)?, FLAGS)?)?;
-    connection.execute_batch(durability)?;
-    Ok(connection)
-}
 
 /// Takes the file's lock for as long as the connection lasts, and checks or makes its schema.
 fn set_up(connection: Connection) -> Result<Connection, Fault> {

@@ -33,7 +33,7 @@ impl ManualDisk {
 
     /// Whether a step would do anything.
     pub fn has_work(&self) -> bool {
-        self.0.has_work() || !self.0.channel.state().messages.is_empty()
+        self.0.has_work() || self.0.channel.state().has_messages()
     }
 
     /// Has every write fail, or not.

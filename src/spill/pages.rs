@@ -22,9 +22,9 @@ pub(super) struct Pages(pub Connection);
 pub(super) struct Changes<'a> {
     /// The `first` of each page to delete.
     pub deleted: &'a [u64],
-    /// Each run of which entries have been read, with the lowest number that has not.
+    /// Each run whose pages lose entries, with the lowest number that stays.
     pub consumed: Vec<(RunNumber, u64)>,
-    /// Whether the file outlasts the process. A page that has been partly read then loses those entries.
+    /// Whether the file outlasts the process. Only then is a page written again to lose some.
     pub is_lasting: bool,
     /// The entries of each are in one run, and in order.
     pub added: Vec<&'a [Entry]>,

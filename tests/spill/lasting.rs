@@ -87,6 +87,30 @@ async fn a_record_that_is_handed_back_is_kept_until_it_is_settled() {
 }
 
 #[tokio::test]
+async fn records_from_disk_that_finish_out_of_order_leave_exactly_the_others() {
+    let directory = tempdir().unwrap();
+    let (path, set) = (directory.path().join("backlog"), set());
+    let (backlog, stuck) = (Backlog::open(&path).unwrap(), set.try_lock(DEAD));
+    let mut outputs = lock(events(0..9_000), &set, &backlog)
+        .try_process(8, |event, _| async move { if event.key == DEAD { Err(()) } else { Ok(()) } })
+        .on_failure(|_| async { AfterFailure::HoldBack });
+    take(&mut outputs, 6_000).await;
+    backlog.flush().await.unwrap();
+    drop(stuck);
+    let stays = |id: &u32| id % 7 < 2 || *id > 8_000;
+    while let Some(output) = soon(outputs.next()).await {
+        let event = output.unwrap_err().into_record().unwrap();
+        let id = event.id;
+        drop((!stays(&id)).then(|| event.settle()));
+        if id % 1_500 == 0 {
+            backlog.flush().await.unwrap();
+        }
+    }
+    drop((outputs, backlog));
+    assert_in_order(&next_start(&path, 0..0).await, (0..9_000).step_by(3).filter(stays));
+}
+
+#[tokio::test]
 async fn the_pair_keeps_a_record_until_it_is_unlocked() {
     let directory = tempdir().unwrap();
     let path = directory.path().join("backlog");

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::{Stream, StreamExt};
 use lockset::internals::ManualDisk;
-use lockset::{Error, Forced, LockStreamExt, Quota, Reason};
+use lockset::{Error, Forced, Quota, Reason};
 use tokio::time::{Instant, timeout};
 
 use crate::support::*;
@@ -118,6 +118,7 @@ async fn a_keys_rate_holds_across_reads_from_disk() {
 #[cfg(feature = "sqlite")]
 #[tokio::test]
 async fn a_key_that_is_held_in_the_store_spills_and_comes_back_in_order() {
+    use lockset::LockStreamExt;
     use lockset::spill::Backlog;
     use lockset::store::Store;
 

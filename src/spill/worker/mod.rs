@@ -4,16 +4,17 @@
 //! transaction. If that fails they are still there, can be read, and are tried again.
 //!
 //! A lasting backlog also keeps each record that is in the Lock's memory, as a page of its own, if
-//! it has not finished by the flush. An entry that has been read becomes one of those, in the
-//! transaction that deletes its page.
+//! it has not finished by the flush. One that has been read from a page is *lent*, and stays there.
 //!
 //! | file | what it does |
 //! |---|---|
 //! | `mod` | follows the messages, decides when to flush, and tells the Lock |
 //! | `unwritten` | holds the changes since the last flush |
+//! | `lent` | knows which entries have been read and have not finished |
 //! | `reading` | finds entries, in the file or among those changes |
 //! | `writing` | flushes, keeps to the limit and gives space back |
 
+mod lent;
 mod reading;
 mod unwritten;
 mod writing;
@@ -31,6 +32,7 @@ use super::channel::{Channel, Health, Message, Read, Reply, Source};
 use super::entry::{Entry, RunNumber};
 use super::error::Fault;
 use super::pages::{Pages, Space};
+use crate::table::Shrink;
 
 /// The longest that a change waits for its flush, and so the most that a kill loses.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(100);
@@ -114,15 +116,19 @@ impl Worker {
     pub fn step(&mut self, is_due: bool) -> bool {
         let mut state = self.channel.state();
         let (messages, message_bytes) = (std::mem::take(&mut state.messages), state.message_bytes);
+        let kept: Vec<_> = state.kept.drain().collect();
+        state.kept.shrink_if_sparse();
         let (is_closed, write_buffer, max_bytes) =
             (state.is_closed, state.write_buffer(), state.max_bytes);
         state.is_urgent = false;
         drop(state);
 
+        kept.into_iter().for_each(|(_, entry)| self.unwritten.keep(entry));
         let had_last_flush = self.wants_last_flush;
         let (mut reads, replies) = self.follow(messages);
         if is_due {
             reads.append(&mut self.failed_reads);
+            self.unwritten.keep_idle();
         }
         let (answers, read_failure) = self.answer(reads);
         self.publish(message_bytes, answers, read_failure);
@@ -151,7 +157,7 @@ impl Worker {
             match message {
                 Message::Append(entry) => self.unwritten.append(entry),
                 Message::Keep(entry) => self.unwritten.keep(entry),
-                Message::Finish(number) => self.unwritten.forget_kept(number),
+                Message::Finish(number) => self.unwritten.finish(number),
                 Message::Forget(run) => {
                     self.unwritten.forget_run(run);
                     // The Lock still counts on an answer to each read of it, which is now empty.

@@ -45,11 +45,11 @@ impl Worker {
     }
 
     fn read(&mut self, read: Read) -> Result<Vec<Entry>, Fault> {
-        if let Source::Run(run, _) = read.from
-            && self.unwritten.is_forgotten(run)
-        {
-            return Ok(Vec::new());
-        }
+        let tail_from = match read.from {
+            Source::Run(run, _) if self.unwritten.is_forgotten(run) => return Ok(Vec::new()),
+            Source::Run(run, _) => self.unwritten.tail_from(run).unwrap_or(u64::MAX),
+            Source::RunsBelow(_) => u64::MAX,
+        };
         let (mut entries, mut bytes, mut page) = (Vec::<Entry>::new(), 0, VecDeque::new());
         while entries.is_empty() || (entries.len() < read.entries && bytes < read.bytes) {
             let next = match read.from {
@@ -69,9 +69,14 @@ impl Worker {
             }
         }
         let Source::Run(run, _) = read.from else { return Ok(entries) };
-        self.unwritten.consume(run, entries.last().ok_or_else(damaged)?.number + 1);
+        let last = entries.last().ok_or_else(damaged)?.number;
         if self.start.is_lasting {
-            entries.iter().for_each(|entry| self.unwritten.keep(entry.clone()));
+            let (written, unwritten) =
+                entries.split_at(entries.partition_point(|it| it.number < tail_from));
+            written.iter().for_each(|entry| self.unwritten.lend(entry.clone()));
+            unwritten.iter().for_each(|entry| self.unwritten.keep(entry.clone()));
+        } else {
+            self.unwritten.consume(run, last + 1);
         }
         Ok(entries)
     }

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use ahash::AHashMap;
 
 use super::Start;
+use super::lent::Lent;
 use crate::spill::entry::{Entry, RunNumber};
 use crate::spill::pages::Changes;
 use crate::table::Shrink;
@@ -20,7 +21,8 @@ pub(super) struct Unwritten {
     pub tail_bytes: usize,
     /// The entries of unfinished records in the Lock's memory, by number.
     kept: AHashMap<u64, Entry>,
-    /// For each run of which entries have been read, the lowest number that has not.
+    lent: Lent,
+    /// For each run whose pages are to lose entries, the lowest number that stays.
     consumed: AHashMap<RunNumber, u64>,
     /// The `first` of each page to delete.
     deleted: Vec<u64>,
@@ -34,6 +36,7 @@ impl Unwritten {
     pub fn is_empty(&self) -> bool {
         self.tails.is_empty()
             && self.kept.is_empty()
+            && self.lent.is_empty()
             && self.consumed.is_empty()
             && self.deleted.is_empty()
     }
@@ -51,7 +54,26 @@ impl Unwritten {
         self.kept.insert(entry.number, Entry { run: self.start.run, ..entry });
     }
 
-    pub fn forget_kept(&mut self, number: u64) {
+    /// Notes that an entry has been read from its page, where it stays until it has finished.
+    pub fn lend(&mut self, entry: Entry) {
+        self.lent.add(entry);
+    }
+
+    /// Gives the lent entries of runs that have stopped moving pages of their own, to free their memory.
+    pub fn keep_idle(&mut self) {
+        for entry in self.lent.take_idle() {
+            self.consume(entry.run, entry.number + 1);
+            self.keep(entry);
+        }
+    }
+
+    pub fn finish(&mut self, number: u64) {
+        let Some((run, passed)) = self.lent.finish(number) else { return self.forget_kept(number) };
+        passed.into_iter().for_each(|entry| self.keep(entry));
+        self.consume(run, number + 1);
+    }
+
+    fn forget_kept(&mut self, number: u64) {
         if self.kept.remove(&number).is_none() {
             self.delete_page(number);
         }
@@ -61,7 +83,7 @@ impl Unwritten {
         self.deleted.push(first);
     }
 
-    /// Notes that the entries of a run below number `from` have been read.
+    /// Has the pages of a run lose its entries below number `from`.
     pub fn consume(&mut self, run: RunNumber, from: u64) {
         self.consumed.insert(run, from);
     }
