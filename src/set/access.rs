@@ -285,6 +285,8 @@ impl<K> TableAccess<'_, K> {
 
     #[inline(always)]
     pub fn take_break(&mut self) {
+        // Whoever comes in must not take this access's reading of the clock for its own.
+        self.state().readings.accesses += 1;
         self.state = self.state.take().map(let_others_in);
     }
 

@@ -213,10 +213,11 @@ impl<K> Keys<K> {
     #[cold]
     fn resize(&mut self) {
         let (keys, count) = (self.entries.len(), self.buckets.len());
-        // Once it has outgrown its reserve it shrinks all the way, as a pool does.
-        let is_shrinking = self.fits.start > 0 || count > buckets_for(self.reserve);
+        // Once it has outgrown its reserve it shrinks, as a pool does, until it has to grow again.
+        let must_grow = keys >= keys_for(count);
+        let is_shrinking = !must_grow && (self.fits.start > 0 || count > buckets_for(self.reserve));
         let step = |count: usize| count.min(RESIZE_STEP);
-        if keys >= keys_for(count) {
+        if must_grow {
             self.rehash(count + step(count));
         } else if is_shrinking && count > MIN_BUCKETS && keys < keys_for(count).div_ceil(4) {
             self.rehash(if keys == 0 { MIN_BUCKETS } else { count - step(count / 2) });
