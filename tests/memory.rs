@@ -8,7 +8,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::future::{poll_fn, ready};
 use std::ops::Range;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
@@ -90,7 +90,7 @@ fn pending_once(record: Record) -> impl Future<Output = Record> {
 
 /// Polls until the stream is pending and the set has this many records waiting and released.
 fn run_until(stream: &mut LocalBoxStream<'_, Record>, set: &LockSet<u64>, counts: (u64, u64)) {
-    let mut cx = Context::from_waker(Waker::noop());
+    let mut cx = Context::from_waker(futures::task::noop_waker_ref());
     let mut poll = || while let Poll::Ready(Some(_)) = stream.poll_next_unpin(&mut cx) {};
     let is_reached = (0..100_000).any(|_| {
         poll();
@@ -182,6 +182,16 @@ fn a_steady_stream_allocates_nothing_for_a_record() {
             run_until(&mut stream, &set, (0, limit.get()));
         });
     }
+}
+
+#[test]
+fn guards_that_stay_do_not_make_a_set_resize_in_every_round() {
+    let set = LockSet::new("keys");
+    let _guards: Vec<_> = (0..100).map(|key| set.try_lock(u64::MAX - key)).collect();
+    let mut outputs = stream::iter(0..).lock_by(&set, |n| *n).process(500, ready);
+    assert_no_allocation_for_each_record("beside guards", |records| {
+        futures::executor::block_on(outputs.by_ref().take(records as usize).count());
+    });
 }
 
 #[test]
@@ -322,4 +332,20 @@ fn a_burst_of_back_offs_is_returned_though_one_goes_on(rig: Rig) {
     open.run_until(&rig, |metrics| metrics.held == 1);
     (BURST..BURST + 1_000).for_each(|key| drop(rig.hold(key, &Options::default())));
     assert_under_a_tenth(start, peak);
+}
+
+#[test]
+fn splitting_batches_leaves_nothing_behind() {
+    let set = LockSet::new("keys");
+    let apply = |batch: Vec<u64>, _| {
+        ready(if batch.iter().any(|n| n % 64 == 0) { Err(()) } else { Ok(()) })
+    };
+    let lock = stream::iter(0..).lock_by(&set, |n| *n).max_held(256).in_batches(64);
+    let mut outputs = lock.try_process(2, apply).split_on_failure();
+    let mut live_after = |items| {
+        futures::executor::block_on(outputs.by_ref().take(items).count());
+        LIVE_BYTES.get()
+    };
+    let (warm, later) = (live_after(2_000), live_after(20_000));
+    assert!(later - warm < 256 * KIB, "it has grown by {} bytes", later - warm);
 }

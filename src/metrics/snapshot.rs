@@ -21,7 +21,7 @@ pub struct Metrics {
     pub peak_waiting: u64,
     /// Keys that are held or waited for now. Counted for the set only.
     pub keys: u64,
-    /// The memory that waiting Arrow rows keep alive.
+    /// The memory that waiting records keep alive, where that is measured.
     pub buffered_bytes: u64,
     /// Those of the waiting records that are in a backlog on disk.
     pub spilled: u64,

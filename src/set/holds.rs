@@ -53,13 +53,22 @@ impl<K: Send> AnyHolds for Holds<K> {
 }
 
 /// A set without its key type, for a handle that only renews.
-pub(crate) trait Renew: Send + Sync {
+pub(crate) trait Renew {
+    /// Renews the holds that are left, and fails if any is not.
     fn renew(&self, ids: &[HoldId]) -> Result<(), Lost>;
 }
 
-impl<K: Send> Renew for Shared<K> {
+impl<K> Renew for Shared<K> {
     fn renew(&self, ids: &[HoldId]) -> Result<(), Lost> {
-        self.renew_all(ids)
+        let (mut table, mut outcome) = (self.table(), Ok(()));
+        for &id in ids {
+            table.check_second_grant(id);
+            if !table.renew(id) {
+                outcome = Err(Lost);
+            }
+            table.step();
+        }
+        outcome
     }
 }
 
@@ -86,24 +95,9 @@ impl<K> super::TableAccess<'_, K> {
     }
 }
 
-impl<K> Shared<K> {
-    /// Renews the holds that are left, and fails if any is not.
-    fn renew_all(&self, ids: &[HoldId]) -> Result<(), Lost> {
-        let (mut table, mut outcome) = (self.table(), Ok(()));
-        for &id in ids {
-            table.check_second_grant(id);
-            if !table.renew(id) {
-                outcome = Err(Lost);
-            }
-            table.step();
-        }
-        outcome
-    }
-}
-
 impl<K> LockSet<K> {
     pub(crate) fn renew(&self, ids: &[HoldId]) -> Result<(), Lost> {
-        self.shared.renew_all(ids)
+        self.shared.renew(ids)
     }
 
     pub(crate) fn is_any_lost(&self, ids: &[HoldId]) -> bool {

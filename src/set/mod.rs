@@ -218,7 +218,7 @@ impl<K> LockSet<K> {
     }
 
     /// The set without its key type, for a handle that only renews.
-    pub(crate) fn renewer(&self) -> Arc<dyn Renew>
+    pub(crate) fn renewer(&self) -> Arc<dyn Renew + Send + Sync>
     where
         K: Key,
     {

@@ -28,11 +28,11 @@ impl Signal {
 
     /// The first half of `raise`, which runs no waker. It says whether the task has to be woken.
     #[inline]
-    pub(super) fn note(&self, reasons: u64) -> bool {
+    pub fn note(&self, reasons: u64) -> bool {
         self.state.fetch_or(reasons | AWAKE, Ordering::AcqRel) & AWAKE == 0
     }
 
-    pub(super) fn wake_task(&self) {
+    pub fn wake_task(&self) {
         let task = self.task.lock().clone();
         task.into_iter().for_each(Waker::wake);
     }

@@ -15,11 +15,11 @@ use crate::table::{HoldId, Nanos, Reason, State};
 pub(super) enum Stop {
     /// Its record is handed back.
     Lock(Reason),
-    /// Its record is dropped, since its partition has gone to another owner.
-    Revoked,
+    /// Its record is dropped, since its partition has gone to another owner, or its stream has gone.
+    Abandoned,
 }
 
-/// A job's right to run: its holds, with any second grant that they have, and its place in the
+/// The right of a job of `process` to run: its holds, with any second grant that they have, and its place in the
 /// checkpoint. Every attempt starts by [checking](Self::check) it.
 ///
 /// The keys move on only when it is [finished](Spares::finish), when the [`HandedBack`] that it
@@ -37,17 +37,20 @@ pub(super) struct Parts<K> {
 }
 
 /// Permits whose jobs have ended. They are used again, so that a record allocates nothing.
-pub(super) struct Spares<K>(Vec<Permit<K>>);
+pub(super) struct Spares<K> {
+    permits: Vec<Permit<K>>,
+    limit: usize,
+}
 
 impl<K> Spares<K> {
-    pub fn new() -> Self {
-        Self(Vec::new())
+    pub fn new(limit: usize) -> Self {
+        Self { permits: Vec::new(), limit }
     }
 
     #[inline(always)]
     pub fn permit(&mut self, parts: PermitParts<'_, K>) -> Permit<K> {
         let PermitParts { set, holds, tokens, origins } = parts;
-        let mut permit = self.0.pop().unwrap_or_else(|| Permit::empty(set));
+        let mut permit = self.permits.pop().unwrap_or_else(|| Permit::empty(set));
         push_all(&mut permit.holds, holds);
         permit.second_token = tokens.and_then(|tokens| tokens.into_iter().max());
         (permit.token_of_whole, permit.origins) = (None, origins);
@@ -60,7 +63,9 @@ impl<K> Spares<K> {
         push_all(to_release, &permit.holds);
         permit.holds.clear();
         let origins = std::mem::take(&mut permit.origins);
-        self.0.push(permit);
+        if self.permits.len() < self.limit {
+            self.permits.push(permit);
+        }
         origins
     }
 }
@@ -121,18 +126,19 @@ impl<K> Permit<K> {
     /// operator's help, so only a partition or a second grant can have gone.
     #[inline(always)]
     pub fn check(&self) -> Result<(), Stop> {
-        if self.origins.is_revoked() {
-            return Err(Stop::Revoked);
-        }
+        self.check_partition()?;
         if self.second_token.is_some() { self.for_each_hold(|_, _| {}) } else { Ok(()) }
+    }
+
+    #[inline(always)]
+    fn check_partition(&self) -> Result<(), Stop> {
+        if self.origins.is_revoked() { Err(Stop::Abandoned) } else { Ok(()) }
     }
 
     /// Keeps the keys through a back-off. The table tells of `tag` when the next attempt is due,
     /// if there is a `delay`.
     pub fn pause(&self, tag: u32, delay: Option<Nanos>) -> Result<(), Stop> {
-        if self.origins.is_revoked() {
-            return Err(Stop::Revoked);
-        }
+        self.check_partition()?;
         self.for_each_hold(|table, hold| {
             table.pause_from_now(hold, tag, delay.filter(|_| hold == self.holds[0]));
         })
@@ -145,9 +151,7 @@ impl<K> Permit<K> {
 
     /// Keeps the keys, without a lease, for the handler of a failure.
     pub fn run_without_lease(&self) -> Result<(), Stop> {
-        if self.origins.is_revoked() {
-            return Err(Stop::Revoked);
-        }
+        self.check_partition()?;
         self.for_each_hold(|table, hold| table.run_without_lease(hold))
     }
 

@@ -16,6 +16,7 @@
 //!
 //! Releasing ends a hold in any state. Revoking ends it too, except where work may be going on
 //! under it: then it is `Cancelling`, and keeps its keys until its client says that this has stopped.
+//! If only its lease has ended, it can then be paused for a retry, or run a failure's handler.
 
 use super::deadlines::Kind;
 use super::list::{Linked, Links};

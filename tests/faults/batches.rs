@@ -178,6 +178,19 @@ async fn force_takes_only_its_own_records_out_of_a_piece_that_waits() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn force_on_the_first_record_of_a_piece_that_is_due_strands_no_other() {
+    let (set, applied) = (set(), RefCell::default());
+    let mut outputs = lock(&set, names(["A1!", "AB2", "AC3"]))
+        .in_batches(9)
+        .try_process(4, |batch, _| apply(batch, &applied))
+        .split_on_failure();
+    assert_eq!(settle(next(&mut outputs).await.unwrap_err()).0, ["A1!"]);
+    set.force_release(&'B', None);
+    assert_eq!(outcomes(outputs).await, [back(vec!["AB2", "AC3"], Reason::Forced)]);
+    assert_idle(&set);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_error_passes_a_later_stage_that_waits_for_the_piece_behind_it() {
     let (set, applied) = (set(), RefCell::default());
     let first = lock(&set, names(["A1", "A2!", "A3"]))

@@ -17,6 +17,7 @@ mod panics;
 mod refusals;
 mod restarts;
 mod retries;
+mod revocations;
 mod runtimes;
 mod sharing;
 mod stages;

@@ -86,3 +86,25 @@ async fn a_drain_that_begins_as_a_section_panics_is_heard() {
     let end = tokio::time::timeout(secs(60), outputs.next()).await;
     assert!(end.expect("the drain was never heard").is_none());
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_input_is_read_on_after_a_section_panics_during_a_body() {
+    let (set, seen) = (set(), std::cell::RefCell::new(Vec::new()));
+    let section = async |key| {
+        if key == 'B' {
+            tokio::time::sleep(secs(1)).await;
+            quiet_panic();
+        }
+        key
+    };
+    let late = stream::once(tokio::time::sleep(secs(5))).map(|()| 'C');
+    let input = stream::iter(['A', 'B']).chain(late);
+    let mut all = input.lock_by(&set, |key| *key).process(2, section).for_each(async |key| {
+        tokio::time::sleep(secs(2)).await;
+        seen.borrow_mut().push(key);
+    });
+    assert!(AssertUnwindSafe(&mut all).catch_unwind().await.is_err());
+    tokio::time::sleep(secs(2)).await;
+    soon(all).await;
+    assert_eq!(seen.take(), ['A', 'C']);
+}

@@ -109,6 +109,30 @@ async fn on_threads_two_sections_that_never_await_run_at_once() {
     assert_eq!(in_time(lock().process(2, section).spawned().count()).await, 2);
 }
 
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn on_threads_a_long_section_after_many_short_ones_holds_up_no_section_and_no_output() {
+    const SHORT: u32 = 2_000;
+    for _ in 0..10 {
+        let (set, others) = (LockSet::new("keys"), Count::default());
+        // The last short record has both keys, so it frees the two after it at once.
+        let keys = |&n: &u32| if n < SHORT { vec![0, 1] } else { vec![n - SHORT] };
+        let seen = others.clone();
+        let section = move |n| {
+            let others = seen.clone();
+            async move {
+                let began = std::time::Instant::now();
+                while n == SHORT && others.get() <= SHORT as usize {
+                    assert!(began.elapsed() < millis(20_000), "the others wait for this section");
+                    std::thread::sleep(millis(1));
+                }
+            }
+        };
+        let outputs = stream::iter(0..SHORT + 2).lock_all_by(&set, keys).process(2, section);
+        let consumer = outputs.spawned().map(move |()| others.add()).count();
+        assert_eq!(tokio::spawn(consumer).await.unwrap(), SHORT as usize + 2);
+    }
+}
+
 #[tokio::test]
 async fn on_threads_no_more_calls_run_than_were_allowed() {
     let (set, inside) = (LockSet::new("keys"), Count::default());

@@ -35,7 +35,7 @@ pub(crate) struct Connection<K> {
     pub(in crate::stream) refuses_when_full: bool,
     pub(in crate::stream) listener: Listener,
     pub(super) phase: Phase,
-    /// Whether the table, or anything else that has the Lock's waker, may have news.
+    /// Whether there has to be another round, since the table or anything else may have news.
     pub(in crate::stream) has_events: bool,
     /// The Lock's holds at the end of the last round.
     pub(super) held: usize,

@@ -14,6 +14,7 @@ use crate::table::{Claim, ClientId, Event, HoldId, Nanos, Reason, Shrink, State}
 
 /// A job whose holds have been revoked.
 pub(in crate::stream) struct Cancellation {
+    hold: HoldId,
     /// Its worker or, if it is backing off, its number among those that are.
     pub tag: u32,
     pub is_backing_off: bool,
@@ -93,6 +94,10 @@ impl<K: Eq> Exchange<K> {
         table.stop_listening(self.client);
         table.release_all(&self.to_release);
         self.to_release.clear();
+        if !self.cancellations.is_empty() {
+            // A job may have stopped by itself since an eviction heard of this, and left its tag to another.
+            self.cancellations.retain(|it| table.cancellation(it.hold).is_some());
+        }
         if self.scheduler.shaping.is_some() {
             self.scheduler.follow_pace(table);
         }
@@ -116,7 +121,7 @@ impl<K: Eq> Exchange<K> {
                 Event::Cancel { tag, hold, was } => {
                     let reason = table.cancellation(hold).unwrap_or(Reason::Forced);
                     let is_backing_off = was == State::Paused;
-                    self.cancellations.push(Cancellation { tag, is_backing_off, reason });
+                    self.cancellations.push(Cancellation { hold, tag, is_backing_off, reason });
                 }
             }
             table.step();

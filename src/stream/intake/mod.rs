@@ -195,17 +195,22 @@ impl<B: Buffer> Intake<B> {
         }
         self.refill(may_start);
         let items = if may_start { self.read(cx) } else { 0 };
-        let Self { buffer, connection, exchange, .. } = self;
-        let can_start = may_start && exchange.scheduler.can_start_any();
-        if !(must
+        let has_work = must
             || items > 0
-            || can_start
-            || connection.has_events
-            || !exchange.to_release.is_empty())
-        {
-            self.spill();
-            return false;
+            || (may_start && self.exchange.scheduler.can_start_any())
+            || self.connection.has_events
+            || !self.exchange.to_release.is_empty();
+        if has_work {
+            self.go_to_table(items, may_start);
         }
+        self.spill();
+        has_work
+    }
+
+    /// The part of a round that takes the set's mutex, once this many `items` have been read.
+    #[inline(always)]
+    fn go_to_table(&mut self, items: usize, may_start: bool) {
+        let Self { buffer, connection, exchange, .. } = self;
         let reserved = exchange.scheduler.note_read(items);
         let room =
             if connection.refuses_when_full { connection.room_to_wait() } else { usize::MAX };
@@ -234,8 +239,6 @@ impl<B: Buffer> Intake<B> {
         if let Some(second) = &mut exchange.second {
             second.ask(&connection.set, connection.terms.owner.as_ref());
         }
-        self.spill();
-        true
     }
 
     /// Returns true, once, when the deadline of a drain has passed. All that is in the buffer is
@@ -295,14 +298,12 @@ impl<B: Buffer> Intake<B> {
     #[allow(clippy::type_complexity)]
     pub(super) fn end_of_run<S>(&mut self) -> Option<Option<Error<B::Work, B::InputError, S>>> {
         let must_pass = self.stage.is_earlier_stuck() && !self.input.errors.is_empty();
-        let has_spilled = self.spill_status().is_some_and(|status| status.has_records);
-        if (self.buffer.records() > 0 || has_spilled) && !must_pass {
+        if self.has_records() && !must_pass {
             return None;
         }
         match self.input.errors.pop_front() {
             Some(error) => Some(Some(Error::Input(error))),
-            None if !self.input.is_closed => None,
-            None => (!self.with_spill(|spill, _| !spill.poll_flush())).then_some(None),
+            None => (self.input.is_closed && self.is_flushed()).then_some(None),
         }
     }
 

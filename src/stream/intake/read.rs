@@ -52,9 +52,7 @@ impl<B: Buffer> Intake<B> {
 
     #[inline(never)]
     fn read_as_a_stage(&mut self, cx: &mut Context<'_>, wanted: usize, room: usize) -> usize {
-        let has_spilled = self.spill_status().is_some_and(|status| status.has_records);
-        let is_waited_for =
-            self.buffer.records() > 0 || has_spilled || self.stage.demand != Demand::Everything;
+        let is_waited_for = self.has_records() || self.stage.demand != Demand::Everything;
         let polls_on = room == 0 && is_waited_for && !self.input.has_ended;
         let (room, demand) = match polls_on {
             false => (room, Demand::Everything),
@@ -140,8 +138,9 @@ impl<B: Buffer> Intake<B> {
         self.stage.enter(self.connection.set.id())
     }
 
-    /// The operator has this many `outputs` in hand. If it `is_idle`, any holds are those of errors,
-    /// and its records on disk stay there until its outputs are taken.
+    /// Tells the later Locks how many records are in this one, with its `outputs`. An operator that
+    /// `is_idle` has nothing that could run, so keys that it still has can move on only when its
+    /// outputs are taken: they are those of errors, or of records on disk.
     #[inline(never)]
     pub(in crate::stream) fn leave_stage(&mut self, outputs: usize, is_idle: bool) {
         let Self { buffer, connection, stage, exchange, .. } = self;

@@ -73,6 +73,16 @@ impl<B: Buffer> Intake<B> {
         self.exchange.spill.as_ref().map(|spilling| &spilling.status)
     }
 
+    /// Whether any record is in the buffer or on disk.
+    pub(super) fn has_records(&self) -> bool {
+        self.buffer.records() > 0 || self.spill_status().is_some_and(|status| status.has_records)
+    }
+
+    /// Whether its backlog, if it has one, has written all that it has been given.
+    pub(super) fn is_flushed(&mut self) -> bool {
+        self.exchange.spill.is_none() || self.with_spill(|spill, _| spill.poll_flush())
+    }
+
     /// Calls the backlog, if there is one.
     #[inline(never)]
     pub(super) fn with_spill<T: Default>(

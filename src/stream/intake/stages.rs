@@ -66,9 +66,10 @@ pub(in crate::stream) struct Stage {
     /// The Locks that are polling this one. They are hidden from any Lock inside its sections.
     later: Vec<Reader>,
     earlier: Earlier,
-    /// How many items it has read past its limits.
+    /// How many items this Lock has read past its limits.
     excess: usize,
-    /// How many of those since it last reached an earlier Lock.
+    /// How many of those it has read since a read last polled an earlier Lock. They came from another
+    /// source, such as the other side of a `select`.
     from_elsewhere: usize,
     last_demand: Demand,
     /// That of the later Locks on its set.
@@ -122,8 +123,9 @@ impl Stage {
         self.earlier.is_stuck
     }
 
-    /// How many items the Lock reads though it wants no more. Once other sources have used up its
-    /// allowance, it polls only to reach an earlier Lock that has been woken.
+    /// How many items a Lock that is at a limit reads anyway, so that the earlier Locks are polled. It
+    /// allows for all that those can hold. If other sources use that up, it reads one item at a time,
+    /// and only while an earlier Lock has been woken.
     pub(super) fn items_past_limit(&self) -> usize {
         let Earlier { records, held_up, .. } = &self.earlier;
         let allowance = if *records > 0 { records.saturating_mul(2) + SLACK } else { 0 };

@@ -51,23 +51,18 @@ where
 
     /// Stops the jobs whose lease has ended, or whose key is wanted by force.
     #[inline(always)]
-    pub(super) fn cancel_revoked(&mut self) {
+    pub(super) fn stop_lost_holds(&mut self) {
         if self.intake.exchange.cancellations.is_empty() {
             return;
         }
-        // A job hears once for each hold, and its tag may be another job's after the first.
+        // There is one for each hold, and only the first counts: stopping a job frees its tag.
         let mut seen = AHashSet::new();
-        for Cancellation { tag, is_backing_off, reason } in
+        for Cancellation { tag, is_backing_off, reason, .. } in
             std::mem::take(&mut self.intake.exchange.cancellations)
         {
             match (seen.insert((tag, is_backing_off)), is_backing_off) {
-                (true, true) => {
-                    let is_second =
-                        self.failures.backing_off.get(tag).is_some_and(|it| it.is_second_piece);
-                    if !(is_second && self.stop_lost_records(tag, Stop::Lock(reason))) {
-                        self.end_back_off(tag, Stop::Lock(reason));
-                    }
-                }
+                (true, true) if self.stop_lost_records(tag, Stop::Lock(reason)) => {}
+                (true, true) => self.end_back_off(tag, Stop::Lock(reason)),
                 (true, false) => self.cancel(tag, Stop::Lock(reason)),
                 (false, _) => {}
             }
@@ -79,8 +74,8 @@ where
     #[inline(always)]
     pub(super) fn follow_revocations(&mut self) {
         if self.intake.poll_revocations() {
-            self.end_back_offs(Stop::Revoked, |_, it| it.job.permit.origins.is_revoked());
-            self.cancel_each(Stop::Revoked, |partition| {
+            self.end_back_offs(Stop::Abandoned, |_, it| it.job.permit.origins.is_revoked());
+            self.cancel_each(Stop::Abandoned, |partition| {
                 partition.is_some_and(Partition::is_cancelled)
             });
         }
@@ -159,7 +154,7 @@ where
     #[cold]
     pub(super) fn stop(&mut self, mut job: Unfinished<B::Key, B::Work>, why: Stop) {
         match why {
-            Stop::Revoked => {
+            Stop::Abandoned => {
                 let origins = std::mem::take(&mut job.permit.origins);
                 drop(job);
                 self.outputs.skip(origins);

@@ -55,7 +55,7 @@ where
             failures,
             intake,
             section,
-            spares: Spares::new(),
+            spares: Spares::new(concurrency),
             outputs,
             panics,
             may_start: true,
@@ -109,7 +109,7 @@ where
             (&self.intake.exchange.scheduler, self.failures.backing_off.iter());
         let is_idle = scheduler.workers.busy() == 0
             && !scheduler.can_start_any()
-            && paused.all(|(_, it)| it.is_second_piece);
+            && paused.all(|(_, it)| it.waits_for_first_piece());
         drop(paused);
         self.intake.leave_stage(self.outputs.len(), is_idle);
         polled
@@ -150,6 +150,7 @@ where
 
     #[cold]
     fn unwind(&mut self, cx: &mut Context<'_>, mut panic: Panic) -> ! {
+        self.intake.input.is_held_up = false;
         loop {
             let stopped = self.runner.blame(panic).unwrap_or_else(|other| resume_unwind(other));
             self.conclude(stopped);
@@ -226,7 +227,7 @@ where
     fn end_round(&mut self, cx: &mut Context<'_>) {
         if M::CANCELS {
             self.extend_leases();
-            self.cancel_revoked();
+            self.stop_lost_holds();
         }
         self.start_jobs();
         if S::HANDLES_FAILURES {
@@ -247,7 +248,7 @@ where
         self.intake.round(cx, false, false);
         // The wake-up of a drain's signal may have been taken, and not acted on.
         self.intake.connection.has_events = true;
-        self.cancel_revoked();
+        self.stop_lost_holds();
         if let Some(panic) = self.panics.pop_front() {
             resume_unwind(panic);
         }

@@ -3,12 +3,13 @@
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Weak;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::driver::Driver;
-use super::split::Split;
+use super::split::{SecondPiece, Split};
 use crate::metrics::nanos;
 use crate::stream::buffer::{Buffer, Returned};
 use crate::stream::error::{Error, HandedBack};
@@ -45,8 +46,14 @@ pub(super) struct BackingOff<K, W> {
     pub job: Unfinished<K, W>,
     /// `None` if that is beyond the clock's range.
     pub until: Option<Instant>,
-    /// Whether it is a piece of a batch that waits for the piece before it.
-    pub is_second_piece: bool,
+    /// If it is a piece of a batch, this is alive while it waits for the piece before it.
+    pub second_piece: Weak<SecondPiece<K>>,
+}
+
+impl<K, W> BackingOff<K, W> {
+    pub fn waits_for_first_piece(&self) -> bool {
+        self.second_piece.strong_count() > 0
+    }
 }
 
 pub(super) enum Failure<E> {
@@ -180,7 +187,7 @@ where
                 _ = self.failures.backing_off.insert(BackingOff {
                     job,
                     until,
-                    is_second_piece: !is_timed,
+                    second_piece: Weak::new(),
                 })
             }
             Err(why) => self.stop(job, why),
@@ -195,7 +202,7 @@ where
                 Ok(()) if self.failures.drained.is_none() => {
                     self.start_handler(worker, job, failure)
                 }
-                Err(Stop::Revoked) => self.stop_on(worker, job, Stop::Revoked),
+                Err(Stop::Abandoned) => self.stop_on(worker, job, Stop::Abandoned),
                 _ => self.hand_back_failed(worker, job, failure),
             }
         }

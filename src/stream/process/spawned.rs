@@ -88,7 +88,7 @@ impl<T> Spawned<T> {
         }));
         let operator = driver.intake.connection.waker();
         let activity = driver.intake.connection.activity.clone();
-        let mut task = Operator {
+        let task = Operator {
             driver,
             unsent: VecDeque::new(),
             has_panicked: false,
@@ -102,7 +102,7 @@ impl<T> Spawned<T> {
             activity,
             hold_back: M::hold_back::<S::Output, B::Work, B::InputError, S::Error>,
         };
-        (spawned, Box::pin(poll_fn(move |cx| task.poll(cx))))
+        (spawned, task.into_task())
     }
 
     /// Cancels what is unfinished, and waits until every section has stopped and the input has been
@@ -225,8 +225,53 @@ where
     S: Section<B::Work, Future: Future<Output: Send> + Send + 'static>,
     M: Keep<B::Work>,
 {
+    /// Its own task. A task that runs its sections can poll it too, with that task's waker.
+    fn into_task(self) -> BoxFuture<'static, ()>
+    where
+        Self: Send + 'static,
+    {
+        // The first poll replaces this waker, before there is any other task.
+        let waker = self.driver.intake.connection.waker();
+        let shared = Arc::new(Mutex::new((self, waker)));
+        let weak = Arc::downgrade(&shared);
+        shared.lock().0.driver.runner.share_operator(Box::new(move || {
+            let shared = weak.upgrade();
+            let Some(mut both) = shared.as_ref().and_then(|it| it.try_lock()) else { return false };
+            let (operator, task) = &mut *both;
+            operator.poll_for_a_section(&mut Context::from_waker(task))
+        }));
+        Box::pin(poll_fn(move |cx| {
+            // The other task may be inside the input, which could block.
+            let Some(mut both) = shared.try_lock() else {
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            };
+            both.1.clone_from(cx.waker());
+            both.0.poll(cx)
+        }))
+    }
+
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        while self.exchange(cx) {
+        self.driver.runner.end_long_solo();
+        if self.work(cx, true).is_ready() {
+            return self.poll_close(cx);
+        }
+        self.driver.runner.rest(cx);
+        Poll::Pending
+    }
+
+    /// Says whether it has gone to sleep, and so has left nothing for its own task to do.
+    fn poll_for_a_section(&mut self, cx: &mut Context<'_>) -> bool {
+        let is_consumer_gone = self.work(cx, false).is_ready();
+        if is_consumer_gone {
+            cx.waker().wake_by_ref();
+        }
+        !is_consumer_gone && !self.driver.intake.connection.listener.signal.is_awake()
+    }
+
+    /// Runs the Lock and sends its outputs, until the consumer has gone.
+    fn work(&mut self, cx: &mut Context<'_>, wakes_consumer: bool) -> Poll<()> {
+        while self.exchange(cx, wakes_consumer) {
             if self.has_ended {
                 return Poll::Pending;
             }
@@ -234,17 +279,14 @@ where
                 Ok(Poll::Ready(())) => {}
                 // The round may have taken the wake-up that a consumer gave as it went.
                 Ok(Poll::Pending) if self.channel.0.lock().is_consumer_gone => break,
-                Ok(Poll::Pending) => {
-                    self.driver.runner.rest(cx);
-                    return Poll::Pending;
-                }
+                Ok(Poll::Pending) => return Poll::Pending,
                 Err(panic) => {
                     self.unsent.push_back(Err(panic));
                     (self.has_panicked, self.has_ended) = (true, !self.driver.intake.is_sound());
                 }
             }
         }
-        self.poll_close(cx)
+        Poll::Ready(())
     }
 
     /// Cancels everything, and waits until the sections have stopped.
@@ -279,7 +321,7 @@ where
     }
 
     /// Sends what it has, and learns how far it may go on. Returns false if the consumer has gone.
-    fn exchange(&mut self, cx: &mut Context<'_>) -> bool {
+    fn exchange(&mut self, cx: &mut Context<'_>, wakes_consumer: bool) -> bool {
         let mut channel = self.channel.0.lock();
         if channel.is_consumer_gone {
             return false;
@@ -297,7 +339,8 @@ where
         self.driver.may_start = !self.has_panicked;
         let waits = input.is_held_up || self.has_panicked || self.has_ended;
         let old_waker = std::mem::replace(&mut channel.operator, waits.then(|| cx.waker().clone()));
-        let consumer = channel.consumer.take_if(|_| has_news);
+        let is_due = wakes_consumer && (channel.has_ended || !channel.outputs.is_empty());
+        let consumer = channel.consumer.take_if(|_| is_due);
         drop((channel, old_waker));
         consumer.into_iter().for_each(Waker::wake);
         true

@@ -4,7 +4,7 @@
 //! goes between records that share no key, and both pieces run at once. Where it cannot, the second
 //! piece waits until every hold of the first has ended.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use ahash::AHashMap;
 
@@ -63,7 +63,7 @@ fn first_piece(clusters: &[usize], origins: &Origins) -> (Vec<bool>, bool) {
 }
 
 /// Makes a piece due when it is dropped, which is when the last hold before it has ended.
-struct SecondPiece<K> {
+pub(super) struct SecondPiece<K> {
     set: WeakSet<K>,
     holds: Vec<HoldId>,
     tag: u32,
@@ -82,7 +82,7 @@ impl<K> Drop for SecondPiece<K> {
 }
 
 impl<K: Key> SecondPiece<K> {
-    fn follow(self, set: &LockSet<K>, holds: &[HoldId]) {
+    fn follow(self, set: &LockSet<K>, holds: &[HoldId]) -> Weak<Self> {
         // Declared before the access, so that they are dropped after it.
         let (second, mut ended) = (Arc::new(self), Vec::new());
         let mut table = set.table();
@@ -91,6 +91,7 @@ impl<K: Key> SecondPiece<K> {
             ended.extend(table.at_end(hold, Box::new(move || drop(second))));
             table.step();
         }
+        Arc::downgrade(&second)
     }
 }
 
@@ -128,21 +129,27 @@ where
         if let Some((tag, delay)) =
             self.pause(worker, second, 0, !is_in_order).filter(|_| is_in_order)
         {
-            SecondPiece { set: WeakSet::new(&set), holds, tag, delay }.follow(&set, &before);
+            let second = SecondPiece { set: WeakSet::new(&set), holds, tag, delay };
+            self.failures.backing_off[tag].second_piece = second.follow(&set, &before);
         }
         self.intake.exchange.scheduler.give_back(worker);
         None
     }
 
-    /// Hands back those records of a second piece that have lost their keys, and says whether others
-    /// are left. Those must not come out, with their keys, ahead of the first piece.
+    /// If a job waits for the piece before it, hands back those of its records that have lost their
+    /// keys, and says whether others are left. Those must not come out ahead of that piece.
     pub(super) fn stop_lost_records(&mut self, tag: u32, why: Stop) -> bool {
-        let BackingOff { job, .. } = &mut self.failures.backing_off[tag];
+        let Some(BackingOff { job, second_piece, .. }) = self.failures.backing_off.get_mut(tag)
+        else {
+            return false;
+        };
         let table = job.permit.set().table();
         let stays: Vec<_> =
             job.permit.holds().iter().map(|&it| table.cancellation(it).is_none()).collect();
         drop(table);
-        let is_mixed = stays.contains(&true) && stays.contains(&false);
+        // Once it has been made due, that hangs on one of its holds, which may be among the lost.
+        let waits = second_piece.strong_count() > 0;
+        let is_mixed = waits && stays.contains(&true) && stays.contains(&false);
         let lost =
             self.failures.split.filter(|_| is_mixed).and_then(|split| job.split_off(split, &stays));
         lost.map(|lost| self.stop(lost, why)).is_some()

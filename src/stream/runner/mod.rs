@@ -2,7 +2,7 @@
 //!
 //! A runner is given a section's future together with the [`Permit`] under which it runs, and gives
 //! the permit back only once that future has been dropped: because it finished, panicked or was
-//! cancelled. Keys move on only through a permit, so they cannot while their section is alive.
+//! cancelled. In `process` keys move on only through a permit, so they cannot while their section is alive.
 
 mod executor;
 mod inline;

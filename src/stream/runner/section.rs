@@ -15,7 +15,7 @@ use crate::table::HoldId;
 /// [`process_with`](crate::Lock::process_with) sees it.
 /// Dropping it frees nothing.
 pub struct Attempt {
-    set: Arc<dyn Renew>,
+    set: Arc<dyn Renew + Send + Sync>,
     holds: SmallVec<[HoldId; 1]>,
     token: u64,
     number: u32,
@@ -23,7 +23,7 @@ pub struct Attempt {
 
 impl Attempt {
     pub(in crate::stream) fn new(
-        set: Arc<dyn Renew>,
+        set: Arc<dyn Renew + Send + Sync>,
         holds: SmallVec<[HoldId; 1]>,
         token: u64,
         number: u32,

@@ -54,8 +54,8 @@ const BATCH_INTERVAL: Duration = Duration::from_millis(10);
 /// The most records that a Lock with groups or batches reads in one round.
 const MAX_EAGER: usize = 1 << 16;
 
-/// A Lock that starts this many jobs in this long is hurried. Reading ahead would cost it more time
-/// than any record has to wait for the input's next turn.
+/// A Lock that starts this many jobs in this long is *hurried*. It reserves no worker for the input:
+/// the input's next turn is only microseconds away, and reading on to fill this one would take longer.
 const HURRIED: (u32, Duration) = (64, Duration::from_micros(64));
 
 /// A record that has its keys and has not started.
@@ -110,7 +110,7 @@ pub(super) struct Scheduler {
     pub batch_limit: Option<usize>,
     /// How many of the free workers are the new lane's in this round.
     new_turns: usize,
-    /// Whether the input has had a turn in this round, and given nothing.
+    /// Whether the input has a turn in this round, and has not given anything for it.
     is_input_dry: bool,
     last_first_attempt: Lane,
     was_last_a_retry: bool,
@@ -300,7 +300,8 @@ impl Scheduler {
     }
 
     /// Notes that this many of the records that were read have been granted, and returns how many of
-    /// the `reserved` workers are still reserved. In a hurry, a record that joins a queue does use up a turn.
+    /// the `reserved` workers are still reserved. A [hurried](HURRIED) Lock gives them all up, and counts
+    /// the input's turn as taken.
     #[inline(always)]
     pub fn note_granted(&mut self, reserved: usize, granted: usize) -> usize {
         if self.is_hurried && granted < reserved {

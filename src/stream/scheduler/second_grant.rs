@@ -145,7 +145,8 @@ impl<K> SecondGrants<K> {
         self.entries.insert(slot, Entry { names, ..Entry::default() });
     }
 
-    /// How many records should count against the turns of the input.
+    /// How many records to count as read already: the new ones that the store has not answered for,
+    /// or, if that is more, the excess of its queue. Otherwise a slow store would have the input read on.
     pub(in crate::stream) fn pending(&self) -> usize {
         self.unanswered_new.max(self.deferred.saturating_sub(MAX_QUEUED))
     }
