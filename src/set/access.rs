@@ -283,11 +283,18 @@ impl<K> TableAccess<'_, K> {
         }
     }
 
-    #[inline(always)]
+    #[cold]
     pub fn take_break(&mut self) {
-        // Whoever comes in must not take this access's reading of the clock for its own.
-        self.state().readings.accesses += 1;
+        // Whoever comes in has to read the clock. This access must not read it a second time, since
+        // from the crate's own threads that would take the set off a paused clock.
+        let readings = &mut self.state().readings;
+        let has_read_clock = readings.clock_read_at == readings.accesses;
+        readings.accesses += 1;
         self.state = self.state.take().map(let_others_in);
+        if has_read_clock {
+            let readings = &mut self.state().readings;
+            readings.clock_read_at = readings.accesses;
+        }
     }
 
     /// Has the set watched from now on, since it has a Lock or a guard has had to wait.

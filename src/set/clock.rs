@@ -103,6 +103,14 @@ fn own_runtime() -> &'static Handle {
     &OWN
 }
 
+/// Calls `work` on the crate's own thread, after a `delay` by the system's clock.
+pub(crate) fn call_after(delay: Duration, work: impl FnOnce() + Send + 'static) {
+    own_runtime().spawn(async move {
+        tokio::time::sleep(delay).await;
+        work();
+    });
+}
+
 /// The future from [`sleep`].
 pub(crate) struct Sleep {
     runtime: Id,

@@ -25,7 +25,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 pub(crate) use access::{Operator, STEPS_BETWEEN_BREAKS, TableAccess};
 pub use acquire::{Acquire, Enqueued};
-pub(crate) use clock::{Sleep, sleep};
+pub(crate) use clock::{Sleep, call_after, sleep};
 pub use guard::{Guard, OwnedGuard};
 pub use holds::Lost;
 pub(crate) use holds::{AnyHolds, Holds, Renew};

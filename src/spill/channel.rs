@@ -10,6 +10,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use super::BacklogError;
 use super::entry::{Entry, RunNumber};
 use crate::metrics::Bytes;
+use crate::table::Shrink;
 
 /// How many bytes of entries are gathered for one transaction. Twice this stops the input.
 const WRITE_BUFFER: usize = 4 << 20;
@@ -60,8 +61,9 @@ pub(super) struct State {
     pub messages: Vec<Message>,
     pub message_bytes: usize,
     /// The entries of `Keep` messages, by number. Most finish before the worker next looks, and so
-    /// never reach it. The Lock's own limits bound them, so they do not count as bytes to write.
-    pub kept: AHashMap<u64, Entry>,
+    /// never reach it.
+    kept: AHashMap<u64, Entry>,
+    kept_bytes: usize,
     pub is_urgent: bool,
     pub is_closed: bool,
     pub max_bytes: Option<u64>,
@@ -98,11 +100,25 @@ impl State {
         !self.messages.is_empty() || !self.kept.is_empty()
     }
 
+    /// They count as `message_bytes` until the worker has followed them.
+    pub fn take_messages(&mut self) -> Vec<Message> {
+        let mut messages = std::mem::take(&mut self.messages);
+        messages.extend(self.kept.drain().map(|(_, entry)| Message::Keep(entry)));
+        self.kept.shrink_if_sparse();
+        self.message_bytes += std::mem::take(&mut self.kept_bytes);
+        messages
+    }
+
     fn push(&mut self, message: Message) {
+        if let Message::Finish(number) = &message
+            && let Some(entry) = self.kept.remove(number)
+        {
+            self.kept_bytes -= entry.size();
+            return;
+        }
         match &message {
-            Message::Finish(number) if self.kept.remove(number).is_some() => return,
             Message::Append(entry) => self.message_bytes += entry.size(),
-            Message::Keep(_) => {}
+            Message::Keep(entry) => self.kept_bytes += entry.size(),
             Message::Finish(_) | Message::Forget(_) => self.message_bytes += size_of::<Message>(),
             Message::Read(_) | Message::Flush(_) | Message::LastFlush => self.is_urgent = true,
         }
@@ -114,7 +130,8 @@ impl State {
 
     /// Whether as much waits to be written as may.
     pub fn is_behind(&self) -> bool {
-        self.message_bytes + self.health.unwritten_bytes >= 2 * self.write_buffer()
+        self.message_bytes + self.kept_bytes + self.health.unwritten_bytes
+            >= 2 * self.write_buffer()
     }
 }
 

@@ -120,17 +120,59 @@ async fn on_threads_a_long_section_after_many_short_ones_holds_up_no_section_and
         let section = move |n| {
             let others = seen.clone();
             async move {
-                let began = std::time::Instant::now();
-                while n == SHORT && others.get() <= SHORT as usize {
-                    assert!(began.elapsed() < millis(20_000), "the others wait for this section");
-                    std::thread::sleep(millis(1));
-                }
+                block_until(|| n != SHORT || others.get() > SHORT as usize);
             }
         };
         let outputs = stream::iter(0..SHORT + 2).lock_all_by(&set, keys).process(2, section);
         let consumer = outputs.spawned().map(move |()| others.add()).count();
         assert_eq!(tokio::spawn(consumer).await.unwrap(), SHORT as usize + 2);
     }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn on_threads_a_long_section_holds_up_no_record_that_a_short_one_has_sent() {
+    const SHORT: u32 = 2_000;
+    for _ in 0..10 {
+        let (sender, input) = futures::channel::mpsc::unbounded();
+        (0..=SHORT).for_each(|n| sender.unbounded_send(n).unwrap());
+        let has_run = Count::default();
+        let section = move |n| {
+            let (sender, has_run) = (sender.clone(), has_run.clone());
+            async move {
+                if n == SHORT - 1 {
+                    sender.unbounded_send(SHORT + 1).unwrap();
+                } else if n == SHORT {
+                    block_until(|| has_run.get() > 0);
+                } else if n > SHORT {
+                    has_run.add();
+                }
+            }
+        };
+        let lock = input.lock_by(&LockSet::new("keys"), |n| *n > SHORT);
+        let outputs = lock.process(2, section).spawned().take(SHORT as usize + 2);
+        assert_eq!(outputs.count().await, SHORT as usize + 2);
+    }
+}
+
+#[tokio::test]
+async fn a_section_that_keeps_yielding_after_many_short_ones_holds_up_no_other() {
+    const SHORT: u32 = 2_000;
+    let (has_run, polls) = (Count::default(), Count::default());
+    let keys = |&n: &u32| if n < SHORT { vec![0, 1] } else { vec![n - SHORT] };
+    let counted = polls.clone();
+    let section = move |n| {
+        let (has_run, polls) = (has_run.clone(), counted.clone());
+        std::future::poll_fn(move |cx| {
+            if n == SHORT && has_run.get() == 0 && polls.add() < 100_000 {
+                cx.waker().wake_by_ref();
+                return std::task::Poll::Pending;
+            }
+            std::task::Poll::Ready(n > SHORT && has_run.add() == 0)
+        })
+    };
+    let lock = stream::iter(0..SHORT + 2).lock_all_by(&LockSet::new("keys"), keys);
+    assert_eq!(lock.process(2, section).spawned().count().await, SHORT as usize + 2);
+    assert!(polls.get() < 10_000, "the other waited for {} polls", polls.get());
 }
 
 #[tokio::test]

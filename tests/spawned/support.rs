@@ -22,6 +22,15 @@ pub async fn until(mut is_true: impl FnMut() -> bool) {
     .await;
 }
 
+/// Blocks the thread, as a section that computes does.
+pub fn block_until(mut is_true: impl FnMut() -> bool) {
+    let began = std::time::Instant::now();
+    while !is_true() {
+        assert!(began.elapsed() < Duration::from_secs(10), "the others wait for this section");
+        std::thread::sleep(millis(1));
+    }
+}
+
 #[track_caller]
 pub fn assert_idle<K: Key>(set: &LockSet<K>) {
     let metrics = set.metrics();

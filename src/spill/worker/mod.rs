@@ -4,7 +4,8 @@
 //! transaction. If that fails they are still there, can be read, and are tried again.
 //!
 //! A lasting backlog also keeps each record that is in the Lock's memory, as a page of its own, if
-//! it has not finished by the flush. One that has been read from a page is *lent*, and stays there.
+//! it has not finished by the flush. One that has been read from a page is *lent*: it stays there
+//! unless a later one finishes first, its run stops moving, or the page is from an earlier start.
 //!
 //! | file | what it does |
 //! |---|---|
@@ -32,7 +33,6 @@ use super::channel::{Channel, Health, Message, Read, Reply, Source};
 use super::entry::{Entry, RunNumber};
 use super::error::Fault;
 use super::pages::{Pages, Space};
-use crate::table::Shrink;
 
 /// The longest that a change waits for its flush, and so the most that a kill loses.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(100);
@@ -115,15 +115,12 @@ impl Worker {
     /// false once the channel is closed.
     pub fn step(&mut self, is_due: bool) -> bool {
         let mut state = self.channel.state();
-        let (messages, message_bytes) = (std::mem::take(&mut state.messages), state.message_bytes);
-        let kept: Vec<_> = state.kept.drain().collect();
-        state.kept.shrink_if_sparse();
+        let (messages, message_bytes) = (state.take_messages(), state.message_bytes);
         let (is_closed, write_buffer, max_bytes) =
             (state.is_closed, state.write_buffer(), state.max_bytes);
         state.is_urgent = false;
         drop(state);
 
-        kept.into_iter().for_each(|(_, entry)| self.unwritten.keep(entry));
         let had_last_flush = self.wants_last_flush;
         let (mut reads, replies) = self.follow(messages);
         if is_due {

@@ -225,48 +225,40 @@ where
     S: Section<B::Work, Future: Future<Output: Send> + Send + 'static>,
     M: Keep<B::Work>,
 {
-    /// Its own task. A task that runs its sections can poll it too, with that task's waker.
+    /// Its own task. A task that runs its sections can poll it too.
     fn into_task(self) -> BoxFuture<'static, ()>
     where
         Self: Send + 'static,
     {
-        // The first poll replaces this waker, before there is any other task.
-        let waker = self.driver.intake.connection.waker();
-        let shared = Arc::new(Mutex::new((self, waker)));
-        let weak = Arc::downgrade(&shared);
-        shared.lock().0.driver.runner.share_operator(Box::new(move || {
+        let own_task = self.driver.runner.operator_task();
+        let waker = Waker::from(own_task.clone());
+        let shared = Arc::new(Mutex::new(self));
+        let (weak, same_waker) = (Arc::downgrade(&shared), waker.clone());
+        shared.lock().driver.runner.share_operator(Box::new(move || {
             let shared = weak.upgrade();
-            let Some(mut both) = shared.as_ref().and_then(|it| it.try_lock()) else { return false };
-            let (operator, task) = &mut *both;
-            operator.poll_for_a_section(&mut Context::from_waker(task))
+            let Some(mut this) = shared.as_ref().and_then(|it| it.try_lock()) else { return false };
+            if this.work(&mut Context::from_waker(&same_waker), false).is_ready() {
+                same_waker.wake_by_ref();
+            }
+            true
         }));
         Box::pin(poll_fn(move |cx| {
+            own_task.note_poll(cx.waker());
             // The other task may be inside the input, which could block.
-            let Some(mut both) = shared.try_lock() else {
-                cx.waker().wake_by_ref();
+            let Some(mut this) = shared.try_lock() else {
+                waker.wake_by_ref();
                 return Poll::Pending;
             };
-            both.1.clone_from(cx.waker());
-            both.0.poll(cx)
+            this.poll(&mut Context::from_waker(&waker))
         }))
     }
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        self.driver.runner.end_long_solo();
         if self.work(cx, true).is_ready() {
             return self.poll_close(cx);
         }
         self.driver.runner.rest(cx);
         Poll::Pending
-    }
-
-    /// Says whether it has gone to sleep, and so has left nothing for its own task to do.
-    fn poll_for_a_section(&mut self, cx: &mut Context<'_>) -> bool {
-        let is_consumer_gone = self.work(cx, false).is_ready();
-        if is_consumer_gone {
-            cx.waker().wake_by_ref();
-        }
-        !is_consumer_gone && !self.driver.intake.connection.listener.signal.is_awake()
     }
 
     /// Runs the Lock and sends its outputs, until the consumer has gone.
@@ -313,8 +305,9 @@ where
         self.has_ended = !has_item;
         while has_item {
             let mut origins = Origins::default();
-            let item = self.driver.outputs.take(|taken| origins = taken);
-            self.unsent.extend(item.map(|item| Ok((item, origins))));
+            if let Some(item) = self.driver.outputs.take(|taken| origins = taken) {
+                self.unsent.push_back(Ok((item, origins)));
+            }
             has_item = self.driver.outputs.has_next();
         }
         Poll::Ready(())

@@ -248,7 +248,7 @@ impl Positions {
                 has_unlisted = true;
                 continue;
             }
-            // Nothing is skipped at a listed position, so a stretch of that alone needs no check.
+            // Nothing unfinished is skipped at a listed position, so a stretch of that alone needs no check.
             let is_next = snapshot.listed.last().is_some_and(|it| id.position - it.position <= 1);
             end_stretch(&mut snapshot.listed, entry.checksum_before, has_unlisted && !is_next);
             let is_finished = entry.is_past && is_first_here && self.is_unique;

@@ -19,11 +19,11 @@ use crate::audit::Audit;
 use crate::timer::Timer;
 use crate::workload::{Record, STUCK_KEY};
 
-fn text(name: &str) -> String {
+pub fn text(name: &str) -> String {
     std::env::var(format!("BENCH_{name}")).unwrap()
 }
 
-fn number(name: &str) -> u64 {
+pub fn number(name: &str) -> u64 {
     text(name).parse().unwrap()
 }
 

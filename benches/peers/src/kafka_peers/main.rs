@@ -4,6 +4,7 @@
 
 mod audit;
 mod contender;
+mod floor;
 mod process;
 mod rig;
 mod timer;
@@ -77,7 +78,7 @@ impl Row<'_> {
     fn measure(&self) -> (String, String) {
         let Workload { name, ending, .. } = *self.workload;
         let mut lines = String::new();
-        let runs = CONTENDERS.map(|contender| {
+        let mut measure = |contender| {
             eprintln!("{name}: {contender}");
             let (run, resumed) = self.run(contender);
             let faults = [run.faults + run.repeats, resumed.as_ref().map_or(0, |it| it.faults)];
@@ -96,7 +97,11 @@ impl Row<'_> {
                 "| {name} | {contender} | {rate:.0} | {cpu:.2} | {memory} | {repeats} | {delay} | {order} |\n"
             );
             run
-        });
+        };
+        let runs = CONTENDERS.map(&mut measure);
+        if !self.workload.sleeps {
+            measure(floor::NAME);
+        }
         let ratio = |of: fn(&Run) -> f64, best: fn(f64, f64) -> f64| {
             format!("{:.2}", of(&runs[0]) / best(of(&runs[1]), of(&runs[2])))
         };
@@ -109,6 +114,9 @@ impl Row<'_> {
 fn main() {
     if std::env::args().any(|argument| argument == "--contender") {
         return contender::main();
+    }
+    if std::env::args().any(|argument| argument == "--floor") {
+        return floor::main();
     }
     let filter = std::env::args().skip(1).find(|it| !it.starts_with('-')).unwrap_or_default();
     let scale = std::env::var("LOCKSET_SCALE").map_or(Some(1.0), |scale| scale.parse().ok());

@@ -50,9 +50,9 @@ impl Rig {
 
     pub fn command(&self, contender: &str) -> Command {
         let mut command;
-        if contender == "lockset" {
+        if ["lockset", crate::floor::NAME].contains(&contender) {
             command = Command::new(std::env::current_exe().unwrap());
-            command.arg("--contender");
+            command.arg(if contender == "lockset" { "--contender" } else { "--floor" });
         } else {
             command = Command::new("java");
             command.args(["-Xmx512m", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error"]);

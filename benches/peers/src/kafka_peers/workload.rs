@@ -85,9 +85,14 @@ impl Record {
     }
 
     pub fn read(message: &Message) -> Self {
-        let fields = u128::from_be_bytes(*message.payload().unwrap().first_chunk().unwrap());
+        Self::from_parts(message.key(), message.payload())
+    }
+
+    pub fn from_parts(key: Option<&[u8]>, payload: Option<&[u8]>) -> Self {
+        let key = u32::from_be_bytes(key.unwrap().try_into().unwrap());
+        let fields = u128::from_be_bytes(*payload.unwrap().first_chunk().unwrap());
         let (number, micros) = ((fields >> 96) as u32, (fields >> 64) as u32);
-        Self { key: Self::key_of(message), number, micros, sent: fields as u64 }
+        Self { key, number, micros, sent: fields as u64 }
     }
 
     fn write(&self, payload: &mut [u8]) {

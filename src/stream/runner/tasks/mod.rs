@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use smallvec::SmallVec;
-use solo::{PollOperator, Solo};
+use solo::{OperatorTask, PollOperator, Solo};
 use task::Task;
 
 use super::{Executor, Outcome, Panic, Runner, Stopped};
@@ -76,6 +76,7 @@ struct State<K, F: Future> {
 struct Shared<K, F: Future> {
     state: Mutex<State<K, F>>,
     operator: Arc<Signal>,
+    operator_task: Arc<OperatorTask>,
     poll_operator: OnceLock<PollOperator>,
     executor: Executor,
 }
@@ -104,8 +105,18 @@ impl<K, F: Future> Tasks<K, F> {
             is_closed: false,
             solo: Solo::default(),
         });
-        let shared = Arc::new(Shared { state, operator, poll_operator: OnceLock::new(), executor });
+        let shared = Arc::new(Shared {
+            state,
+            operator,
+            operator_task: Arc::default(),
+            poll_operator: OnceLock::new(),
+            executor,
+        });
         Self { shared, unsent: Vec::new(), stopped: VecDeque::new(), is_busy: false, timer: None }
+    }
+
+    pub fn operator_task(&self) -> Arc<OperatorTask> {
+        self.shared.operator_task.clone()
     }
 
     /// Gives the tasks a way to poll the operator themselves.
@@ -173,13 +184,6 @@ impl<K: Send + 'static, F: Future<Output: Send> + Send + 'static> Shared<K, F> {
                 None => (self.executor.spawn)(Box::pin(Task::new(self.clone(), number))),
             }
         }
-    }
-}
-
-impl<K: Send + 'static, F: Future<Output: Send> + Send + 'static> Tasks<K, F> {
-    /// Called when the operator's own task is polled.
-    pub fn end_long_solo(&self) {
-        self.shared.end_solo(None);
     }
 }
 

@@ -5,87 +5,118 @@
 //! If a section turns out to be long, a timer ends the solo.
 
 use std::sync::Arc;
-use std::task::{Context, Waker};
+use std::sync::atomic::Ordering;
+use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
 
-use futures::FutureExt;
-
 use super::{STOPPED, Shared, State};
-use crate::set::{Sleep, sleep};
+use crate::set::call_after;
+use crate::set::sync::{AtomicU64, Mutex};
 
 /// Polls that take longer than this on average are worth sharing between threads. Unoptimised
 /// code is slower at both, and has to behave alike for tests to mean anything.
 const SHORT: Duration = Duration::from_nanos(if cfg!(debug_assertions) { 20_000 } else { 500 });
-/// The longest that other sections and the consumer wait for a section that is not short.
+/// The timer ends a solo after this long at most.
 const TIME_LIMIT: Duration = Duration::from_millis(1);
 
-/// Polls the operator on the calling task, and says whether it got as far as sleeping.
+/// Polls the operator on the calling task, unless another task is doing so.
 pub(super) type PollOperator = Box<dyn Fn() -> bool + Send + Sync>;
 
 #[derive(Default)]
 pub(super) struct Solo {
     pub task: Option<usize>,
-    /// Wakes the operator, which then ends the solo. It is left to run, to serve the next ones too.
-    timer: Option<Sleep>,
+    /// A timer is left to run when its solo ends, and serves the next ones too.
+    has_timer: bool,
+}
+
+/// The waker that the operator is always polled with.
+///
+/// Tokio runs a woken task on the waker's own thread, next, and no other thread can take it from
+/// there. So a solo task that may have woken the operator must not start a section first.
+#[derive(Default)]
+pub(in crate::stream) struct OperatorTask {
+    task: Mutex<Option<Waker>>,
+    wakes_since_poll: AtomicU64,
+}
+
+impl OperatorTask {
+    /// Called as each poll of the operator's own task begins.
+    pub fn note_poll(&self, task: &Waker) {
+        let old = self.task.lock().replace(task.clone());
+        self.wakes_since_poll.store(0, Ordering::Relaxed);
+        drop(old);
+    }
+
+    pub(super) fn is_woken(&self) -> bool {
+        self.wakes_since_poll.load(Ordering::Relaxed) > 0
+    }
+}
+
+impl Wake for OperatorTask {
+    fn wake(self: Arc<Self>) {
+        self.wakes_since_poll.fetch_add(1, Ordering::Relaxed);
+        let task = self.task.lock().clone();
+        task.into_iter().for_each(Waker::wake);
+    }
 }
 
 /// What a task has done since it was last polled itself.
 pub(super) struct Slice {
     pub began: Instant,
     pub polls: u32,
-    /// Tokio runs a woken task on the waker's own thread, where no timer could get it running.
-    pub has_woken_operator: bool,
+    pub has_finished_any: bool,
 }
 
 impl Slice {
     /// A section that ends at the first poll has been waiting for something, and is not short.
     pub fn is_of_short_sections(&self) -> bool {
-        self.polls > 1 && (cfg!(lockset_loom) || self.began.elapsed() <= SHORT * self.polls)
+        self.has_finished_any
+            && self.polls > 1
+            && (cfg!(lockset_loom) || self.began.elapsed() <= SHORT * self.polls)
     }
 }
 
 impl<K: Send + 'static, F: Future<Output: Send> + Send + 'static> Shared<K, F> {
     /// Has a task that has just finished a section go solo, if that pays.
-    pub(super) fn try_solo(&self, state: &mut State<K, F>, task: usize, slice: &Slice) {
-        let may = state.solo.task.is_none() && self.executor.shares_threads;
-        if !may || slice.has_woken_operator || !slice.is_of_short_sections() {
+    pub(super) fn try_solo(self: &Arc<Self>, state: &mut State<K, F>, task: usize, slice: &Slice) {
+        let Solo { task: solo @ None, has_timer } = &mut state.solo else { return };
+        if !self.executor.shares_threads || !slice.is_of_short_sections() {
             return;
         }
+        *solo = Some(task);
         // With one thread, nothing could run beside a long section anyway.
-        if self.executor.threads > 1 && state.solo.timer.is_none() {
-            state.solo.timer = Some(sleep(TIME_LIMIT));
-            if self.has_timer_fired(state) {
-                return;
-            }
+        if self.executor.threads > 1 && !std::mem::replace(has_timer, true) {
+            let shared = Arc::downgrade(self);
+            call_after(TIME_LIMIT, move || {
+                shared.upgrade().iter().for_each(|it| it.end_solo(None))
+            });
         }
-        state.solo.task = Some(task);
     }
 
-    fn has_timer_fired(&self, state: &mut State<K, F>) -> bool {
-        let waker = || Waker::from(self.operator.clone());
-        let is_ready = |timer: &mut Sleep| timer.poll_unpin(&mut Context::from_waker(&waker()));
-        state.solo.timer.take_if(|timer| is_ready(timer).is_ready()).is_some()
-    }
-
-    /// Makes a round for the solo task, and says whether that may go on to a section.
-    pub(super) fn poll_operator(&self) -> bool {
+    /// Makes a round for the solo task.
+    pub(super) fn poll_operator(&self) {
         let is_asleep = self.operator.note(STOPPED);
-        let has_slept = self.poll_operator.get().is_some_and(|poll| poll());
-        if is_asleep && !has_slept {
+        if !self.poll_operator.get().is_some_and(|poll| poll()) && is_asleep {
             self.operator.wake_task();
         }
-        has_slept
     }
 
-    /// Ends the solo of `task` or, without one, any that has outlasted the timer. It then does the
-    /// waking that has been put off.
+    /// Ends the solo of `task` or, for the timer, that of any. It then does the waking that has
+    /// been put off, which a task can have added to since the timer ended its solo.
     pub(super) fn end_solo(self: &Arc<Self>, task: Option<usize>) {
         let mut state = self.state.lock();
-        let ends =
-            if task.is_some() { state.solo.task == task } else { self.has_timer_fired(&mut state) };
-        if state.solo.task.take_if(|_| ends).is_some() {
+        state.solo.has_timer &= task.is_some();
+        let has_ended = state.solo.task.take_if(|solo| task.is_none_or(|it| it == *solo)).is_some();
+        if (has_ended || task.is_some()) && !state.is_closed {
             self.unlock_and_summon(state);
-            self.operator.raise(STOPPED);
+            self.wake_operator();
         }
+    }
+
+    /// Has the operator's own task polled, which wakes the consumer. The signal alone would not, while
+    /// a solo task is polling the operator.
+    pub(super) fn wake_operator(&self) {
+        self.operator.note(STOPPED);
+        self.operator.wake_task();
     }
 }

@@ -106,6 +106,7 @@ impl<K: Send + 'static, F: Future<Output: Send> + Send + 'static> Task<K, F> {
         }
         let is_running_low = state.queue.len() <= self.shared.0.executor.max_tasks;
         if stopped.is_some() {
+            slice.has_finished_any = true;
             self.shared.0.try_solo(&mut state, self.number, slice);
         }
         let wakes_operator = stopped.is_some()
@@ -117,12 +118,19 @@ impl<K: Send + 'static, F: Future<Output: Send> + Send + 'static> Task<K, F> {
             state.stopped.push_back(stopped);
             let is_solo = state.solo.task == Some(self.number);
             self.was_solo |= is_solo;
-            if is_solo && state.queue.is_empty() {
+            let must_yield = |shared: &Shared<K, F>| shared.operator_task.is_woken();
+            if is_solo && (state.queue.is_empty() || must_yield(&self.shared.0)) {
                 // It will come to the queue again, as a task does that has been summoned.
                 (state.summoned, self.is_working) = (state.summoned + 1, false);
                 drop(state);
-                let may_go_on = self.shared.0.poll_operator();
-                return if may_go_on { self.exchange(None, slice) } else { Found::Yield };
+                if !must_yield(&self.shared.0) {
+                    self.shared.0.poll_operator();
+                }
+                return if must_yield(&self.shared.0) {
+                    Found::Yield
+                } else {
+                    self.exchange(None, slice)
+                };
             }
         }
         state.summoned -= usize::from(!self.is_working);
@@ -144,7 +152,6 @@ impl<K: Send + 'static, F: Future<Output: Send> + Send + 'static> Task<K, F> {
         };
         self.shared.0.unlock_and_summon(state);
         if wakes_operator {
-            slice.has_woken_operator = true;
             self.shared.0.operator.raise(STOPPED);
         }
 
@@ -212,11 +219,11 @@ impl<K: Send + 'static, F: Future<Output: Send> + Send + 'static> Future for Tas
     type Output = ();
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        let mut slice = Slice { began: Instant::now(), polls: 0, has_woken_operator: false };
+        let mut slice = Slice { began: Instant::now(), polls: 0, has_finished_any: false };
         let pause = self.run(cx, &mut slice);
         if self.was_solo && pause == Pause::Yield && slice.is_of_short_sections() {
             // It stays solo, and has the operator wake the consumer.
-            self.shared.0.operator.raise(STOPPED);
+            self.shared.0.wake_operator();
         } else if std::mem::take(&mut self.was_solo) {
             self.shared.0.end_solo(Some(self.number));
         }
