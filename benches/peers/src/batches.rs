@@ -26,7 +26,7 @@ const DATA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../shared/data");
 const BATCH: usize = 256;
 /// A statement for each record is timed on this many, since it is slow.
 const FEW: usize = 20_000;
-const RUNS: usize = 3;
+const RUNS: usize = 5;
 const ON_CONFLICT: &str = "ON CONFLICT (id) DO UPDATE SET position = excluded.position";
 
 /// A row, and the change's position, which becomes the row's value.
@@ -133,16 +133,13 @@ async fn time(contender: Contender, changes: &[Change], pool: &[Connection]) -> 
 async fn row(shape: &Shape, pool: &[Connection]) -> Result<()> {
     let changes: Vec<Change> = shape.integers().map(|key| key as i64).zip(0..).collect();
     let mut rates = BTreeMap::<_, Vec<f64>>::new();
-    for _ in 0..RUNS {
-        for (contender, sizes) in [
-            (Contender::Batches, [2, 4, 8]),
-            (Contender::Partitions, [2, 4, 8]),
-            (Contender::Statements, [8, 16, 32]),
-        ] {
-            for size in sizes {
-                let rate = time(contender, &changes, &pool[..size]).await?;
-                rates.entry((contender, size)).or_default().push(rate);
-            }
+    // The two that are close take turns, since the server's speed drifts.
+    let close = [2, 4, 8].map(|size| [(Contender::Batches, size), (Contender::Partitions, size)]);
+    let statements = [8, 16, 32].map(|size| (Contender::Statements, size));
+    for lineup in [close.as_flattened(), &statements] {
+        for &(contender, size) in lineup.iter().cycle().take(RUNS * lineup.len()) {
+            let rate = time(contender, &changes, &pool[..size]).await?;
+            rates.entry((contender, size)).or_default().push(rate);
         }
     }
     rates.values_mut().for_each(|rates| rates.sort_by(f64::total_cmp));

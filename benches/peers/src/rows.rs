@@ -118,10 +118,13 @@ fn guard_row<K: Key>(
 }
 
 fn arrow_rows(bench: &mut Bench, shapes: &Shapes) {
-    let contenders = [
-        Contender::lockset(subject::arrow),
-        Contender::peer("arrow-row", arrow_rows::lock_and_unlock),
-    ];
+    let lineup = || {
+        [
+            Contender::lockset(subject::arrow),
+            Contender::peer("arrow-row", arrow_rows::lock_and_unlock),
+        ]
+    };
+    let contenders = lineup();
     for (key_name, key_type, keying) in [
         ("int", KeyType::Integer, Keying::Integer),
         ("text", KeyType::Text, Keying::Text),
@@ -138,6 +141,13 @@ fn arrow_rows(bench: &mut Bench, shapes: &Shapes) {
                 );
             }
         }
+    }
+    let mut with_floor = Vec::from(lineup());
+    with_floor.push(Contender::reference("no-lock", arrow_rows::no_lock));
+    // A key for all the rows would time only the writer, with a batch for each.
+    for shape in shapes.with(Keying::Text).iter().filter(|shape| shape.kind == Kind::Judged) {
+        let file = || Batches::new(shape, KeyType::Text, 8_192).into_parquet();
+        bench.compare_on(&Row::new("parquet", 1.0), shape, file, &with_floor);
     }
     let has_queues = |shape: &&Shape| shape.kind == Kind::Judged && shape.name != "uniform";
     for shape in shapes.with(Keying::Integer).iter().filter(has_queues) {

@@ -9,7 +9,7 @@ use lockset::{LockSet, LockStreamExt};
 
 use crate::harness::executor::{drain, time};
 use crate::harness::threads::{Pipeline, SECTIONS, Source, THREADS};
-use crate::input::batches::{self, Batches};
+use crate::input::batches::Batches;
 use crate::input::guards::{GuardJob, Key, KeyedMutex, lock_and_drop};
 use crate::input::record::{NARROW, Record, records};
 use crate::input::section::{PendingOnce, RoundTrip, Section, carry};
@@ -164,6 +164,6 @@ pub fn arrow(input: &Batches) -> Duration {
             .in_chunks(if input.has_costly_sections { CHUNK_LIMIT } else { 1 })
             .inspect_ok(|locked| input.section(locked))
             .unlock_batches();
-        batches::drain(outputs).await;
+        input.drain(outputs).await;
     })
 }

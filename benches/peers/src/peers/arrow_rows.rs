@@ -9,11 +9,11 @@ use arrow_array::RecordBatch;
 use arrow_row::{RowConverter, Rows, SortField};
 use arrow_schema::ArrowError;
 use arrow_select::interleave::interleave_record_batch;
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 
 use super::single_owner::Queues;
 use crate::harness::executor::time;
-use crate::input::batches::{self, Batches};
+use crate::input::batches::Batches;
 
 pub fn lock_and_unlock(input: &Batches) -> Duration {
     time(async {
@@ -33,8 +33,13 @@ pub fn lock_and_unlock(input: &Batches) -> Duration {
             lock.unlock_granted();
             Ok(Some((batch, (lock, batches))))
         });
-        batches::drain(outputs).await;
+        input.drain(outputs).await;
     })
+}
+
+/// The input's batches as they are, with neither exclusion nor order.
+pub fn no_lock(input: &Batches) -> Duration {
+    time(input.drain(input.stream().inspect_ok(|batch| input.section(batch))))
 }
 
 struct Source {
