@@ -96,6 +96,14 @@ fn a_missing_program_stops_the_run_and_saves_every_record() {
 }
 
 #[test]
+fn a_script_that_is_here_and_not_on_the_path_is_pointed_out() {
+    let scratch = Scratch::with(TRANSFERS);
+    scratch.run("in -k n", &["post.sh"]).expect(2, "cannot run post.sh: it is not on the PATH\n");
+    scratch.write("post.sh", "#!/bin/sh\n");
+    scratch.run("in -k n", &["post.sh"]).expect(2, "for the file here, write ./post.sh");
+}
+
+#[test]
 fn a_script_whose_interpreter_is_missing_stops_the_run() {
     let scratch = Scratch::with(TRANSFERS);
     scratch.write("job", "#!/bin/sh\r\ntrue\r\n");

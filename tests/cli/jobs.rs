@@ -37,6 +37,13 @@ fn a_value_is_one_argument_and_stays_text() {
 }
 
 #[test]
+fn a_fault_in_the_command_is_not_blamed_on_the_header() {
+    let scratch = Scratch::with("k,v\n1,2\n");
+    scratch.run("in -k k", &["sh", "-c", "echo {v}"]).expect(2, "in: {v} is inside a shell script");
+    scratch.run("in -k k --worker", &["cat", "{v}"]).expect(2, "in: a --worker serves");
+}
+
+#[test]
 fn a_mistaken_command_is_refused_before_any_job() {
     let scratch = Scratch::with("k,v\n1,2\n");
     scratch

@@ -113,6 +113,20 @@ fn what_a_job_leaves_behind_is_ended() {
 }
 
 #[test]
+fn the_summary_names_a_wait_for_the_lock_of_another_process() {
+    let shell = Shell::on_sqlite();
+    shell.write("in.csv", "k\na\n");
+    for retries in [0, 1] {
+        let token = shell.run("lock run/a --lease 1h").token();
+        let run = shell.start_script(&format!("run in.csv -k k -j 2 --retries {retries}"), "true");
+        shell.await_queue("run/a", 1);
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        shell.run(&format!("unlock run/a --token {token}")).with(0);
+        run.end().with(0).saying("of the time by the store");
+    }
+}
+
+#[test]
 fn what_cannot_work_is_reported() {
     let shell = Shell::on_sqlite();
     shell.write("in.csv", &format!("k\n{}\nshort\n", "x".repeat(2000)));

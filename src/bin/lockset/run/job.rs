@@ -17,7 +17,7 @@ use super::record::Record;
 use super::shared::{Hold, while_held};
 use crate::group::Group;
 use crate::store::TOKEN_VARIABLE;
-use crate::store::guardian::{Guardian, Ward};
+use crate::store::guardian::{Guardian, Ward, check_program};
 
 /// Why a record did not succeed.
 pub enum Failure {
@@ -74,7 +74,14 @@ pub fn spawn(
     };
     command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped());
     let stderr = guardian.expect(&mut command).map_err(Failure::Start)?;
-    let mut group = Group::spawn(&mut command).map_err(Failure::Start)?;
+    let mut group = Group::spawn(&mut command)
+        .map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => {
+                check_program(options.program().as_ref()).err().unwrap_or(error)
+            }
+            _ => error,
+        })
+        .map_err(Failure::Start)?;
     let ward = guardian.ward(&group);
     let stderr = ChildStderr::from_std(OwnedFd::from(stderr).into()).map_err(Failure::Start)?;
     match (group.leader.stdin.take(), group.leader.stdout.take()) {

@@ -7,7 +7,7 @@ use super::columns::Columns;
 #[cfg(feature = "sql")]
 use super::expression::Expression;
 use super::record::{Fields, Key};
-use super::template::Template;
+use super::template::{Misplaced, Template};
 
 enum Part {
     Column(String),
@@ -34,7 +34,9 @@ impl Plan {
                 if let Some(name) = value.strip_prefix('{').and_then(|rest| rest.strip_suffix('}'))
                     && columns.find(name)?.is_some()
                 {
-                    bail!("a --worker serves many records, so {value} cannot be filled in");
+                    bail!(Misplaced(format!(
+                        "a --worker serves many records, so {value} cannot be filled in"
+                    )));
                 }
             }
             return Ok(Self { keys, template: None });

@@ -11,7 +11,7 @@ use futures::{StreamExt, stream};
 use lockset::backon::ExponentialBuilder;
 use lockset::spill::Backlog;
 use lockset::store::StoreKey;
-use lockset::{Attempt, Checkpoint, Error, LockSet, LockStreamExt, Metrics, Reason};
+use lockset::{Attempt, Checkpoint, Error, LockSet, LockStreamExt, Place, Reason};
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 use super::Options;
@@ -153,7 +153,7 @@ impl<'a> Schedule<'a> {
                     }
                     if self.stop.cause().is_none() {
                         self.retries.report(&set, self.printer);
-                        match self.limit(jobs, &set.metrics()) {
+                        match self.limit(jobs, &set) {
                             // The last jobs are running, and nothing holds them up.
                             Limit::Input if has_input_ended.get() => {}
                             Limit::Input if input.extent.checking().is_some() => {}
@@ -369,14 +369,17 @@ impl<'a> Schedule<'a> {
         self.shared.is_some() && names.any(|name| name.len() > LONGEST_STORE_NAME)
     }
 
-    fn limit(&self, jobs: usize, metrics: &Metrics) -> Limit {
-        let running = self.running.get();
+    fn limit(&self, jobs: usize, set: &LockSet<Key>) -> Limit {
+        let (running, metrics) = (self.running.get(), set.metrics());
+        let waits_for_store = || set.report().oldest.iter().any(|it| it.place == Place::AtStore);
         if self.printer.is_behind() {
             Limit::Output
         } else if running >= jobs {
             Limit::Jobs
         } else if self.queued.get() > 0 {
             Limit::Sticky
+        } else if self.shared.is_some() && waits_for_store() {
+            Limit::Store
         } else if running == 0 && metrics.held > 0 && self.options.retries > 0 {
             Limit::Retries
         } else if metrics.waiting > 0 {

@@ -18,6 +18,7 @@ const COUNTED_KEYS: usize = 16_384;
 pub enum Limit {
     Jobs,
     Sticky,
+    Store,
     KeyOrder,
     Retries,
     Input,
@@ -127,6 +128,7 @@ impl Summary {
             Limit::Sticky => {
                 "--sticky: records waited for their own workers while others were free"
             }
+            Limit::Store => "the store: records waited for its answer, or for other holders",
             Limit::KeyOrder => {
                 "key order: records waited for their keys, so a higher -j will not help"
             }

@@ -1,5 +1,6 @@
 //! A job's arguments, with `{column}` in them.
 
+use std::fmt;
 use std::path::Path;
 
 use anyhow::{Result, bail};
@@ -14,6 +15,16 @@ enum Piece {
     Column(String),
 }
 
+/// A column in a place where it cannot be filled in. No other choice of header would mend that.
+#[derive(Debug)]
+pub struct Misplaced(pub String);
+
+impl fmt::Display for Misplaced {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
 pub struct Template(Vec<Vec<Piece>>);
 
 impl Template {
@@ -23,10 +34,10 @@ impl Template {
             command[1..].iter().map(|text| parse(text, columns)).collect::<Result<_>>()?;
         let scripts = (0..command.len()).filter_map(|at| shell_script(command, at));
         if let Some(column) = scripts.flat_map(|script| named(&arguments[script - 1])).next() {
-            bail!(
+            bail!(Misplaced(format!(
                 "{{{column}}} is inside a shell script, which would run the value as code; \
                  pass it as an argument: sh -c '... \"$1\"' sh {{{column}}}"
-            );
+            )));
         }
         Ok(Self(arguments))
     }

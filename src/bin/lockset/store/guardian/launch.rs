@@ -49,8 +49,11 @@ pub fn check_program(program: &OsStr) -> io::Result<()> {
         std::env::split_paths(&directories).any(|directory| check(&directory.join(program)).is_ok())
     });
     if is_found {
-        Ok(())
-    } else {
-        Err(io::Error::new(ErrorKind::NotFound, "it is not on the PATH"))
+        return Ok(());
     }
+    let mut why = "it is not on the PATH".to_owned();
+    if Path::new(program).is_file() {
+        why += &format!("; for the file here, write ./{}", program.display());
+    }
+    Err(io::Error::new(ErrorKind::NotFound, why))
 }

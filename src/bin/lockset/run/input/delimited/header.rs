@@ -15,6 +15,7 @@ use crate::run::columns::{Columns, is_same_name};
 use crate::run::input::sink::Sink;
 use crate::run::input::text::{Position, Text};
 use crate::run::plan::Plan;
+use crate::run::template::Misplaced;
 
 pub const DELIMITERS: &[u8] = b",;\t|";
 /// How many rows from the top are considered.
@@ -195,6 +196,9 @@ fn explain_absence(samples: &[Sample], eligible: usize, sink: &Sink) -> Result<(
     row.cells().try_for_each(|cell| sink.utf8(cell).map(drop)).context(row.place())?;
     let fault = row.fault.map(Error::msg).or_else(|| Header::new(row, b',', sink).err());
     let fault = fault.unwrap_or_else(|| anyhow!("it looks like a record"));
+    if fault.is::<Misplaced>() {
+        return Err(fault);
+    }
     let role = if sink.options.reading.no_header { "first record" } else { "header" };
     Err(fault.context(format!(
         "with {} as the {role} (see --skip-lines, --no-header and --delimiter)",
