@@ -264,9 +264,11 @@ impl<B: Buffer, M: Mode> Lock<B, M> {
     pub fn rate_per_key(self, quota: impl Into<Option<Quota>>) -> Self {
         let quota = quota.into();
         self.with(|intake| {
-            let shaping = intake.exchange.scheduler.shaping();
-            shaping.labels.quota = quota;
-            shaping.pace.get_or_insert_default();
+            let scheduler = &mut intake.exchange.scheduler;
+            if quota.is_some() {
+                scheduler.shaping().pace.get_or_insert_default();
+            }
+            scheduler.shaping.iter_mut().for_each(|shaping| shaping.labels.quota = quota);
         })
     }
 

@@ -190,6 +190,52 @@ async fn force_on_the_first_record_of_a_piece_that_is_due_strands_no_other() {
     assert_idle(&set);
 }
 
+/// Records with two keys each, of which some fail, under force at random times.
+async fn split_under_force(seed: u64) {
+    const RECORDS: usize = 40;
+    let (set, mut random) = (LockSet::<u8>::new("keys"), fastrand::Rng::with_seed(seed));
+    let records: Vec<_> = (0..RECORDS)
+        .map(|id| (id, [random.u8(..8), random.u8(..8)], random.u8(..6) == 0))
+        .collect();
+    let applied = RefCell::new(Vec::new());
+    let mut outputs = stream::iter(records)
+        .lock_all_by(&set, |record| record.1)
+        .in_batches(random.usize(2..16))
+        .try_process(random.usize(1..4), async |batch, _| {
+            tokio::time::sleep(secs(1)).await;
+            let is_good = batch.iter().all(|(.., is_bad)| !is_bad);
+            is_good.then(|| applied.borrow_mut().extend(batch)).ok_or(())
+        })
+        .split_on_failure();
+    let (mut out, start) = (Vec::new(), tokio::time::Instant::now());
+    loop {
+        assert!(start.elapsed() < secs(1_000), "seed {seed} hangs");
+        match tokio::time::timeout(secs(1) * random.u32(1..9) / 4, outputs.next()).await {
+            Ok(None) => break,
+            Ok(Some(Err(error))) => out.extend(settle(error).0.iter().map(|record| record.0)),
+            Ok(Some(Ok(()))) | Err(_) => {}
+        }
+        if random.u8(..3) == 0 {
+            set.force_release(&random.u8(..8), None);
+        }
+    }
+    for key in 0..8 {
+        let of_key = |record: &&(usize, [u8; 2], bool)| record.1.contains(&key);
+        assert!(applied.borrow().iter().filter(of_key).is_sorted(), "seed {seed}, key {key}");
+    }
+    out.extend(applied.borrow().iter().map(|record| record.0));
+    out.sort_unstable();
+    assert_eq!(out, Vec::from_iter(0..RECORDS), "seed {seed}");
+    assert_eq!(set.metrics().keys, 0, "seed {seed}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn under_splits_and_force_each_record_comes_out_once_and_each_key_in_order() {
+    for seed in 0..300 {
+        split_under_force(seed).await;
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn an_error_passes_a_later_stage_that_waits_for_the_piece_behind_it() {
     let (set, applied) = (set(), RefCell::default());

@@ -115,7 +115,8 @@ where
 {
     /// [`process`](Self::process) for a plain function that blocks or computes. At most `threads`
     /// calls run at once, on Tokio's blocking pool, and go on as [`spawned`](Process::spawned)
-    /// sections do.
+    /// sections do. Unless the Lock can cancel or delay a record, up to 16 for each thread take their
+    /// keys and queue for one, and reports count those as running.
     ///
     /// A call cannot be cancelled, so its keys wait for it after a lease, a force, a drain or a drop,
     /// and its output is then yielded as usual. For retries, checkpoints and the other options of
