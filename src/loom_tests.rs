@@ -210,7 +210,7 @@ fn beside(operator: BoxFuture<'static, ()>, consumer: impl Future<Output = ()>) 
 fn a_consumer_on_another_thread_hears_of_an_error_and_of_the_end() {
     explore_with(PREEMPTIONS_WITH_TASKS, |set| {
         let lock = stream::iter([Err::<u8, _>("torn")]).lock_ok_by(set, |n| *n);
-        let (outputs, operator) = lock.process(1, ready).split(threads());
+        let (outputs, operator) = lock.process(1, ready).with_executor(threads());
         let items = race(|| block_on(operator), || block_on(outputs.collect::<Vec<_>>()));
         assert_eq!(items, [Err("torn")]);
     });
@@ -220,7 +220,7 @@ fn a_consumer_on_another_thread_hears_of_an_error_and_of_the_end() {
 fn spawned_sections_all_finish_in_their_order() {
     explore_with(PREEMPTIONS_WITH_TASKS, |set| {
         let process = stream::iter([10, 11]).lock_by(set, |_| 1).process(1, ready);
-        let (outputs, operator) = process.split(threads());
+        let (outputs, operator) = process.with_executor(threads());
         beside(operator, async { assert_eq!(outputs.collect::<Vec<_>>().await, [10, 11]) });
     });
 }
@@ -250,7 +250,7 @@ fn with_an_endless_section(
     let (flag, event) = (is_alive.clone(), made.clone());
     let section = move |_| (endless(flag.clone()), event.fire()).0;
     let lock = stream::iter([1]).lock_by(set, |n| *n).with_error_port();
-    let (outputs, operator) = lock.process(1, section).split(threads());
+    let (outputs, operator) = lock.process(1, section).with_executor(threads());
     let check = poll_fn(move |cx| made.poll(cx)).map(|()| {
         set.lock(1).enqueue().map(move |_guard| assert!(!is_alive.load(Ordering::Relaxed)))
     });

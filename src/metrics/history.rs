@@ -19,7 +19,7 @@ const DEFAULT_STALL_AFTER: Nanos = 10_000_000_000;
 const PER_READING: usize = 32;
 
 /// The past of a set, or of the Locks of one name.
-pub(super) struct Record {
+pub(super) struct Timeline {
     pub series: Series,
     pub statuses: Statuses,
     is_stopped: bool,
@@ -38,9 +38,9 @@ pub(super) struct OpenLock {
 pub(crate) struct History {
     pub window: Nanos,
     pub stall_after: Nanos,
-    pub(super) set: Record,
+    pub(super) set: Timeline,
     /// In the order of the table's meters.
-    pub(super) names: Vec<Record>,
+    pub(super) names: Vec<Timeline>,
     next_name: usize,
     pub(super) open_locks: BTreeMap<ClientId, OpenLock>,
     last_lock: Bound<ClientId>,
@@ -50,7 +50,7 @@ pub(crate) struct History {
     period_began_at: Nanos,
 }
 
-impl Record {
+impl Timeline {
     fn starting_at(at: Nanos) -> Self {
         let start = Point { at, ..Point::default() };
         Self {
@@ -97,8 +97,8 @@ impl History {
         Self {
             window: DEFAULT_WINDOW,
             stall_after: DEFAULT_STALL_AFTER,
-            set: Record::starting_at(0),
-            names: vec![Record::starting_at(0)],
+            set: Timeline::starting_at(0),
+            names: vec![Timeline::starting_at(0)],
             next_name: 0,
             open_locks: BTreeMap::new(),
             last_lock: Unbounded,
@@ -147,7 +147,7 @@ impl History {
     pub fn open<K>(&mut self, table: &Table<K>, client: ClientId, profile: LockProfile) {
         let (now, name) = (table.now(), profile.meter.index());
         if self.names.len() <= name {
-            self.names.resize_with(name + 1, || Record::starting_at(now));
+            self.names.resize_with(name + 1, || Timeline::starting_at(now));
         }
         let waits = Waits::starting_at(now, table.meters()[name].1.received);
         self.open_locks.insert(client, OpenLock { profile, status: LockStatus::default(), waits });
@@ -157,10 +157,10 @@ impl History {
     pub fn set_status(&mut self, client: ClientId, new: LockStatus) -> bool {
         let Some(lock) = self.open_locks.get_mut(&client) else { return false };
         let old = std::mem::replace(&mut lock.status, new);
-        let record = &mut self.names[lock.profile.meter.index()];
+        let timeline = &mut self.names[lock.profile.meter.index()];
         self.set.statuses.replace(&old, &new);
-        record.statuses.replace(&old, &new);
-        record.statuses.stopped > 0 && !record.is_stopped
+        timeline.statuses.replace(&old, &new);
+        timeline.statuses.stopped > 0 && !timeline.is_stopped
     }
 
     pub fn close(&mut self, client: ClientId) {

@@ -4,7 +4,7 @@ use std::ops::Bound::{self, Excluded, Unbounded};
 use std::ops::Range;
 use std::time::Duration;
 
-use super::history::Record;
+use super::history::Timeline;
 use super::judge::{self, Evidence, LockEvidence, SetEvidence, Unlocks};
 use super::scan::{Found, LISTED, Scan};
 use super::source::SourceReading;
@@ -34,9 +34,15 @@ struct Copied {
 }
 
 impl Copied {
-    fn new(name: &str, metrics: Metrics, record: &Record, window: Nanos, times: LockTimes) -> Self {
-        let Record { last_progress, last_success, stopped_for, .. } = *record;
-        let (name, trend) = (name.to_owned(), record.series.trend(window));
+    fn new(
+        name: &str,
+        metrics: Metrics,
+        timeline: &Timeline,
+        window: Nanos,
+        times: LockTimes,
+    ) -> Self {
+        let Timeline { last_progress, last_success, stopped_for, .. } = *timeline;
+        let (name, trend) = (name.to_owned(), timeline.series.trend(window));
         Self { name, metrics, trend, last_progress, last_success, stopped_for, times }
     }
 
@@ -114,9 +120,9 @@ impl<D: Clone> Survey<D> {
         }
         for index in (self.names.len()..history.names.len()).take(NAMES_PER_STEP) {
             history.observe_name(table, index);
-            let ((name, counters), record) = (&table.meters()[index], &history.names[index]);
-            let (metrics, times) = (record.metrics(counters), history.timings.of_lock(index));
-            self.names.push(Copied::new(name, metrics, record, history.window, times));
+            let ((name, counters), timeline) = (&table.meters()[index], &history.names[index]);
+            let (metrics, times) = (timeline.metrics(counters), history.timings.of_lock(index));
+            self.names.push(Copied::new(name, metrics, timeline, history.window, times));
         }
         if self.names.len() == history.names.len() {
             let (metrics, times) = (history.metrics(table), LockTimes::default());

@@ -36,12 +36,12 @@ pub(super) struct Detailed<K> {
     pub reach: Reach,
     /// It keeps its claims for as long as it is at the table, so that it can ask again.
     claims: Vec<Claim>,
-    stage: Stage,
+    phase: Phase,
     has_yielded: bool,
 }
 
 #[derive(Clone, Copy)]
-enum Stage {
+enum Phase {
     New,
     /// At the table, as a client of its own.
     Made(ClientId, WaiterId),
@@ -51,7 +51,7 @@ enum Stage {
 
 impl<K> Detailed<K> {
     fn new(keys: Vec<HashedKey<K>>, claims: Vec<Claim>) -> Box<Self> {
-        let (terms, stage) = (Terms::DEFAULT, Stage::New);
+        let (terms, phase) = (Terms::DEFAULT, Phase::New);
         Box::new(Self {
             keys,
             terms,
@@ -59,7 +59,7 @@ impl<K> Detailed<K> {
             state: State::Held,
             reach: Reach::Process,
             claims,
-            stage,
+            phase,
             has_yielded: false,
         })
     }
@@ -88,7 +88,7 @@ impl<'a, K: Key> Request<'a, K> {
 
     /// The request, for an option to change.
     pub fn options(&mut self) -> &mut Detailed<K> {
-        let new = self.detail().filter(|(_, request)| matches!(request.stage, Stage::New));
+        let new = self.detail().filter(|(_, request)| matches!(request.phase, Phase::New));
         new.expect("the options of a request must be set before it is polled").1
     }
 
@@ -140,9 +140,9 @@ impl<'a, K: Key> Request<'a, K> {
 impl<K: Key> Detailed<K> {
     /// Takes the request to the table, unless it has been there.
     fn join(&mut self, set: &LockSet<K>) {
-        let Stage::New = self.stage else { return };
+        let Phase::New = self.phase else { return };
         set.check_reach(self.reach);
-        self.stage = Stage::Done;
+        self.phase = Phase::Done;
         let mut table = set.table();
         if !self.keys.is_empty() {
             table.claim_all(self.keys.drain(..), &mut self.claims);
@@ -156,7 +156,7 @@ impl<K: Key> Detailed<K> {
 
     /// Makes a request with copies of its claims. A grant comes as an event, even if it is immediate.
     fn ask(&mut self, table: &mut TableAccess<'_, K>, client: ClientId) {
-        self.stage = Stage::Made(client, WaiterId::NONE);
+        self.phase = Phase::Made(client, WaiterId::NONE);
         self.claims.iter().for_each(|&claim| _ = table.copy_claim(claim));
         if table.is_free(&self.claims) {
             let hold = table.grant_now(client, &self.claims, State::Granted, 0);
@@ -164,10 +164,10 @@ impl<K: Key> Detailed<K> {
         }
         table.start_watchdog();
         let has_room = table.meters()[MeterId::GUARDS.index()].1.waiting.now < self.max_waiting;
-        self.stage = match table.enqueue(client, &self.claims, 0, has_room) {
-            Ok(waiting) => Stage::Made(client, waiting.waiter),
+        self.phase = match table.enqueue(client, &self.claims, 0, has_room) {
+            Ok(waiting) => Phase::Made(client, waiting.waiter),
             // Only a first request can be refused, and that has no waker yet.
-            Err(reason) => (self.leave(table), Stage::Refused(reason)).1,
+            Err(reason) => (self.leave(table), Phase::Refused(reason)).1,
         };
     }
 
@@ -177,10 +177,10 @@ impl<K: Key> Detailed<K> {
         cx: &mut Context<'_>,
         is_refusable: bool,
     ) -> Poll<Result<HoldId, Reason>> {
-        let client = match self.stage {
-            Stage::Made(client, _) => client,
-            Stage::Refused(reason) => return Poll::Ready(Err(reason)),
-            Stage::New | Stage::Done => panic!("a request was polled after it completed"),
+        let client = match self.phase {
+            Phase::Made(client, _) => client,
+            Phase::Refused(reason) => return Poll::Ready(Err(reason)),
+            Phase::New | Phase::Done => panic!("a request was polled after it completed"),
         };
         let waker = cx.waker().clone();
         let mut table = set.table();
@@ -210,7 +210,7 @@ impl<K: Key> Detailed<K> {
 impl<K> Detailed<K> {
     /// Returns its waker, to be dropped after the access.
     fn leave(&mut self, table: &mut TableAccess<'_, K>) -> Option<Waker> {
-        let Stage::Made(client, waiter) = std::mem::replace(&mut self.stage, Stage::Done) else {
+        let Phase::Made(client, waiter) = std::mem::replace(&mut self.phase, Phase::Done) else {
             return None;
         };
         table.withdraw(client, 0, waiter, None);
@@ -222,7 +222,7 @@ impl<K> Detailed<K> {
     #[inline(never)]
     #[expect(clippy::boxed_local, reason = "the box is freed out of line too")]
     fn give_up(mut self: Box<Self>, set: &LockSet<K>) {
-        if let Stage::Made(..) = self.stage {
+        if let Phase::Made(..) = self.phase {
             let waker = self.leave(&mut set.table());
             drop(waker);
         }

@@ -72,7 +72,7 @@ pub enum Notice {
 pub struct Table<K> {
     keys: keys::Keys<K>,
     waiters: Pool<queue::Waiter>,
-    groups: Pool<queue::Group>,
+    details: Pool<queue::Details>,
     holds: Pool<hold::Hold>,
     /// The token and index of each hold that may have to be found by its token.
     by_token: BTreeSet<(u64, u32)>,
@@ -90,7 +90,7 @@ impl<K> Table<K> {
         let mut table = Self {
             keys: keys::Keys::new(defers_key_drops),
             waiters: Pool::default(),
-            groups: Pool::default(),
+            details: Pool::default(),
             holds: Pool::default(),
             by_token: BTreeSet::new(),
             clients: client::Clients::default(),
@@ -107,7 +107,7 @@ impl<K> Table<K> {
     pub fn set_reserve(&mut self, requests: usize) {
         self.keys.set_reserve(requests);
         self.waiters.set_reserve(requests);
-        self.groups.set_reserve(requests);
+        self.details.set_reserve(requests);
         self.holds.set_reserve(requests);
         self.deadlines.set_reserve(requests);
     }

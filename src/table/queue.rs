@@ -34,18 +34,18 @@ pub(super) struct Waiter {
     links: Links,
     pub key: KeyId,
     pub client: ClientId,
-    /// The request's tag or, if `is_grouped`, the id of its group.
-    pub tag_or_group: u32,
+    /// The request's tag or, if `has_details`, the id of its details.
+    pub tag_or_details: u32,
     is_shared: bool,
-    pub is_grouped: bool,
-    /// Whether it could be granted, were it not for the rest of its group.
+    pub has_details: bool,
+    /// Whether it could be granted, were it not for the other keys of its request.
     pub is_unblocked: bool,
     is_sampled: bool,
 }
 
 /// The rest of a waiting request that has several keys or a wait limit, or of a [run](super::runs).
 /// Most requests need none, and so cost one [`Waiter`] of 24 bytes.
-pub(super) struct Group {
+pub(super) struct Details {
     pub tag: u32,
     /// How many of `members` are not unblocked.
     pub blocked: u32,
@@ -63,16 +63,16 @@ impl Linked for Waiter {
 }
 
 impl Waiter {
-    /// A writer that has no group.
+    /// A writer that has no details.
     #[inline(always)]
     pub fn alone(key: KeyId, client: ClientId, tag: u32) -> Self {
         Self {
             links: Links::NONE,
             key,
             client,
-            tag_or_group: tag,
+            tag_or_details: tag,
             is_shared: false,
-            is_grouped: false,
+            has_details: false,
             is_unblocked: false,
             is_sampled: false,
         }
@@ -144,7 +144,7 @@ impl<K> Table<K> {
 
         let first = match (claims, max_wait) {
             (&[claim], None) => self.join_queue(id, claim, tag, false),
-            _ => self.join_as_group(id, claims, tag),
+            _ => self.join_with_details(id, claims, tag),
         };
         if is_sampled {
             self.waiters[first].is_sampled = true;
@@ -170,9 +170,9 @@ impl<K> Table<K> {
         client: ClientId,
         claim: Claim,
         tag: u32,
-        is_grouped: bool,
+        has_details: bool,
     ) -> u32 {
-        let is_unblocked = is_grouped && self.is_key_free(claim);
+        let is_unblocked = has_details && self.is_key_free(claim);
         let entry = &mut self.keys[claim.key];
         if entry.depth == 0 {
             entry.unmoved_since = self.serials.next();
@@ -180,27 +180,27 @@ impl<K> Table<K> {
         entry.depth += 1;
         let waiter = Waiter {
             is_shared: claim.access == Access::Shared,
-            is_grouped,
+            has_details,
             is_unblocked,
             ..Waiter::alone(claim.key, client, tag)
         };
         entry.queue.push(&mut self.waiters, waiter)
     }
 
-    fn join_as_group(&mut self, client: ClientId, claims: &[Claim], tag: u32) -> u32 {
-        let id = self.groups.next_id();
-        let mut group =
-            Group { tag, blocked: 0, deadline: NIL, members: SmallVec::new(), is_run: false };
+    fn join_with_details(&mut self, client: ClientId, claims: &[Claim], tag: u32) -> u32 {
+        let id = self.details.next_id();
+        let mut details =
+            Details { tag, blocked: 0, deadline: NIL, members: SmallVec::new(), is_run: false };
         for &claim in claims {
             let member = self.join_queue(client, claim, id, true);
-            group.blocked += u32::from(!self.waiters[member].is_unblocked);
-            group.members.push(member);
+            details.blocked += u32::from(!self.waiters[member].is_unblocked);
+            details.members.push(member);
         }
-        let first = group.members[0];
+        let first = details.members[0];
         if let Some(max_wait) = self.clients[client].terms.max_wait {
-            group.deadline = self.add_deadline(Kind::Wait, first, max_wait);
+            details.deadline = self.add_deadline(Kind::Wait, first, max_wait);
         }
-        self.groups.insert(group);
+        self.details.insert(details);
         first
     }
 
@@ -215,28 +215,28 @@ impl<K> Table<K> {
         let client = &mut self.clients[first.client];
         client.waiting -= 1;
         self.meters.count(client.meter, |counters| counters.waiting.now -= 1);
-        if first.is_grouped {
-            let (tag, claims, is_sampled) = self.dequeue_group(id, first, claim);
+        if first.has_details {
+            let (tag, claims, is_sampled) = self.dequeue_details(id, first, claim);
             return then(self, tag, &claims, is_sampled);
         }
-        then(self, first.tag_or_group, &[claim], first.is_sampled)
+        then(self, first.tag_or_details, &[claim], first.is_sampled)
     }
 
-    /// Takes out the rest of a group, of which `member` has left its queue.
+    /// Takes out the rest of a request, of which `member` has left its queue.
     #[inline(never)]
-    fn dequeue_group(&mut self, id: u32, member: Waiter, claim: Claim) -> (u32, Claims, bool) {
-        let group = self.groups.remove(member.tag_or_group);
-        if group.deadline != NIL {
-            self.deadlines.remove(group.deadline);
+    fn dequeue_details(&mut self, id: u32, member: Waiter, claim: Claim) -> (u32, Claims, bool) {
+        let details = self.details.remove(member.tag_or_details);
+        if details.deadline != NIL {
+            self.deadlines.remove(details.deadline);
         }
         let (mut claims, mut is_sampled) = (Claims::new(), false);
-        for other in group.members {
+        for other in details.members {
             let (waiter, claim) =
                 if other == id { (member, claim) } else { self.leave_queue(other) };
             is_sampled |= waiter.is_sampled;
             claims.push(claim);
         }
-        (group.tag, claims, is_sampled)
+        (details.tag, claims, is_sampled)
     }
 
     #[inline(always)]
@@ -285,8 +285,8 @@ impl<K> Table<K> {
     /// Grants the request of a waiter that its own key admits, unless another of its keys does not.
     #[inline(always)]
     fn grant_if_unblocked(&mut self, id: u32) {
-        let Waiter { client, is_grouped, .. } = self.waiters[id];
-        if is_grouped && !self.unblock(id) {
+        let Waiter { client, has_details, .. } = self.waiters[id];
+        if has_details && !self.unblock(id) {
             return;
         }
         self.dequeue(
@@ -299,19 +299,19 @@ impl<K> Table<K> {
         );
     }
 
-    /// Notes that one member of a group could be granted, and says whether it was the last.
+    /// Notes that one place of a request could be granted, and says whether it was the last.
     fn unblock(&mut self, member: u32) -> bool {
         let waiter = &mut self.waiters[member];
-        let group = &mut self.groups[waiter.tag_or_group];
+        let details = &mut self.details[waiter.tag_or_details];
         let was_blocked = !std::mem::replace(&mut waiter.is_unblocked, true);
-        if group.is_run {
+        if details.is_run {
             if was_blocked {
                 self.announce_run(member);
             }
             return false;
         }
-        group.blocked -= u32::from(was_blocked);
-        group.blocked == 0
+        details.blocked -= u32::from(was_blocked);
+        details.blocked == 0
     }
 
     /// Takes a request out of its queues if it is still waiting, and says whether it was. It counts
@@ -357,12 +357,16 @@ impl<K> Table<K> {
 
     #[inline]
     pub(super) fn tag_of(&self, waiter: &Waiter) -> u32 {
-        if waiter.is_grouped { self.groups[waiter.tag_or_group].tag } else { waiter.tag_or_group }
+        if waiter.has_details {
+            self.details[waiter.tag_or_details].tag
+        } else {
+            waiter.tag_or_details
+        }
     }
 
-    /// The places of a request that has a group.
+    /// The places of a request that has details.
     #[inline]
     pub(super) fn members(&self, waiter: &Waiter) -> &[u32] {
-        if waiter.is_grouped { &self.groups[waiter.tag_or_group].members } else { &[] }
+        if waiter.has_details { &self.details[waiter.tag_or_details].members } else { &[] }
     }
 }

@@ -11,7 +11,7 @@
 use smallvec::smallvec;
 
 use super::pool::NIL;
-use super::queue::{Group, Waiter};
+use super::queue::{Details, Waiter};
 use super::{
     Access, Claim, ClientId, Event, HoldId, KeyId, Reason, State, Table, WaiterId, Waiting,
 };
@@ -47,11 +47,11 @@ impl<K> Table<K> {
     /// Puts an empty run at the end of the queue of a key that is in use.
     pub fn begin_run(&mut self, client: ClientId, key: KeyId, tag: u32) -> RunId {
         let claim = self.copy_claim(Claim { key, access: Access::Exclusive });
-        let group = self.groups.next_id();
-        let id = self.join_queue(client, claim, group, true);
+        let details = self.details.next_id();
+        let id = self.join_queue(client, claim, details, true);
         self.keys[key].depth -= 1;
         let members = smallvec![id];
-        self.groups.insert(Group { tag, blocked: 0, deadline: NIL, members, is_run: true });
+        self.details.insert(Details { tag, blocked: 0, deadline: NIL, members, is_run: true });
         self.advance_run(RunId(id));
         RunId(id)
     }
@@ -126,7 +126,7 @@ impl<K> Table<K> {
         self.keys[self.waiters[run.0].key].depth += 1;
         let readers = self.behind_first_writer(run.0);
         let (waiter, claim) = self.leave_queue(run.0);
-        self.groups.remove(waiter.tag_or_group);
+        self.details.remove(waiter.tag_or_details);
         readers.into_iter().for_each(|first| self.admit_readers(first));
         self.advance_queue(claim.key);
         self.drop_claim(claim);
@@ -134,7 +134,7 @@ impl<K> Table<K> {
 
     #[inline]
     pub(super) fn is_run(&self, waiter: &Waiter) -> bool {
-        waiter.is_grouped && self.groups[waiter.tag_or_group].is_run
+        waiter.has_details && self.details[waiter.tag_or_details].is_run
     }
 
     /// Tells the client of a run that has just become unblocked.

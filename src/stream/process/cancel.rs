@@ -40,9 +40,9 @@ where
             {
                 continue;
             }
-            let lag = self.runner.take_lag(worker);
+            let unpolled = self.runner.take_unpolled(worker);
             for &(_, hold, since) in holds {
-                table.extend_lease(hold, since.saturating_add(lag));
+                table.extend_lease(hold, since.saturating_add(unpolled));
                 table.step();
             }
         }

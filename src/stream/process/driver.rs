@@ -133,7 +133,7 @@ where
 
     #[inline(always)]
     fn begin_poll(&mut self) {
-        self.intake.ensure_open(State::Running, M::CANCELS, || self.runner.measure_lag());
+        self.intake.ensure_open(State::Running, M::CANCELS, || self.runner.measure_unpolled());
         self.intake.connection.listener.stay_awake();
     }
 

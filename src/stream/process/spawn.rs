@@ -84,14 +84,14 @@ where
 
     #[track_caller]
     fn spawn_on(self, executor: Executor) -> Spawned<ItemOf<B, S, M>> {
-        let (spawned, operator) = self.split(executor);
+        let (spawned, operator) = self.with_executor(executor);
         tokio::spawn(operator);
         spawned
     }
 
     /// The outputs, and the operator's task.
     #[track_caller]
-    pub(crate) fn split(
+    pub(crate) fn with_executor(
         mut self,
         executor: Executor,
     ) -> (Spawned<ItemOf<B, S, M>>, BoxFuture<'static, ()>) {

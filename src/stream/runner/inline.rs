@@ -25,15 +25,15 @@ use crate::table::Nanos;
 const WORKERS_PER_WORD: usize = 64;
 /// How many of a signal's reasons stand for words. Beyond that many, words share one.
 const WORD_REASONS: usize = 32;
-/// Rounds that are closer than this are not worth looking for lag between.
-const LEAST_LAG: Duration = Duration::from_millis(1);
+/// Rounds that are closer than this are not worth looking for unpolled time between.
+const LEAST_UNPOLLED: Duration = Duration::from_millis(1);
 
 /// One bit for each of 64 workers, which is set when it is woken.
 struct Word {
     woken: AtomicU64,
     reason: u64,
     signal: Arc<Signal>,
-    /// When the first of the bits was set, if lag is measured.
+    /// When the first of the bits was set, if unpolled time is measured.
     woken_at: Option<Mutex<Instant>>,
 }
 
@@ -60,7 +60,7 @@ struct Worker<K, F> {
     future: Pin<Box<Option<F>>>,
     waker: Waker,
     permit: Option<Permit<K>>,
-    lag: Nanos,
+    unpolled: Nanos,
 }
 
 pub(in crate::stream) struct Inline<K, F> {
@@ -73,7 +73,7 @@ pub(in crate::stream) struct Inline<K, F> {
     woken: VecDeque<(usize, u64)>,
     /// The worker whose section is on the stack.
     current: Option<WorkerId>,
-    /// The time up to which lag has been measured, if it is.
+    /// The time up to which unpolled time has been measured, if it is.
     measured_until: Option<Instant>,
 }
 
@@ -100,14 +100,14 @@ impl<K, F: Future> Inline<K, F> {
         }
         let word = self.words[id / WORKERS_PER_WORD].clone();
         let waker = Arc::new(WorkerWaker { word, bit: 1 << (id % WORKERS_PER_WORD) }).into();
-        self.workers.push(Worker { future: Box::pin(None), waker, permit: None, lag: 0 });
+        self.workers.push(Worker { future: Box::pin(None), waker, permit: None, unpolled: 0 });
     }
 
-    /// Adds to the lag of each section that has been woken and not polled.
+    /// Adds to the unpolled time of each section that has been woken and not polled.
     #[inline(never)]
-    fn add_lag(&mut self, last: Instant) {
+    fn add_unpolled(&mut self, last: Instant) {
         let now = *self.measured_until.insert(Instant::now());
-        if now - last < LEAST_LAG {
+        if now - last < LEAST_UNPOLLED {
             return;
         }
         let in_line = self.woken.iter().map(|&(first, bits)| (first, bits, last));
@@ -117,7 +117,7 @@ impl<K, F: Future> Inline<K, F> {
         });
         for (first, bits, since) in in_line.chain(newly_woken).filter(|&(_, bits, _)| bits != 0) {
             for bit in (0..WORKERS_PER_WORD).filter(|bit| bits >> bit & 1 == 1) {
-                self.workers[first + bit].lag += nanos(now - since);
+                self.workers[first + bit].unpolled += nanos(now - since);
             }
         }
     }
@@ -173,18 +173,18 @@ impl<K, F: Future> Runner<K, F> for Inline<K, F> {
         }
         self.current = Some(id);
         let worker = &mut self.workers[id as usize];
-        worker.lag = 0;
+        worker.unpolled = 0;
         worker.future.set(Some(make(worker.permit.insert(permit))));
         self.poll(id)
     }
 
-    fn measure_lag(&mut self) -> bool {
+    fn measure_unpolled(&mut self) -> bool {
         self.measured_until = Some(Instant::now());
         true
     }
 
-    fn take_lag(&mut self, id: WorkerId) -> Nanos {
-        self.workers.get_mut(id as usize).map_or(0, |worker| std::mem::take(&mut worker.lag))
+    fn take_unpolled(&mut self, id: WorkerId) -> Nanos {
+        self.workers.get_mut(id as usize).map_or(0, |worker| std::mem::take(&mut worker.unpolled))
     }
 
     fn cancel(&mut self, id: WorkerId, why: Stop) -> Option<Stopped<K, F::Output>> {
@@ -201,7 +201,7 @@ impl<K, F: Future> Runner<K, F> for Inline<K, F> {
     fn note_woken(&mut self, reasons: u64) {
         self.reasons |= reasons;
         if let Some(last) = self.measured_until {
-            self.add_lag(last);
+            self.add_unpolled(last);
         }
         if !self.woken.is_empty() {
             return;

@@ -54,14 +54,14 @@ pub(super) trait Runner<K, F: Future> {
     #[inline(always)]
     fn flush(&mut self) {}
 
-    /// Has it measure the *lag* of each section: how long that waits for the operator to be polled,
+    /// Has it measure the *unpolled time* of each section: how long that waits for the operator to be polled,
     /// once it has been woken. Returns false if its sections never wait for that.
-    fn measure_lag(&mut self) -> bool {
+    fn measure_unpolled(&mut self) -> bool {
         false
     }
 
-    /// The lag of a worker's section, since it started or this was last called.
-    fn take_lag(&mut self, _: WorkerId) -> Nanos {
+    /// The unpolled time of a worker's section, since it started or this was last called.
+    fn take_unpolled(&mut self, _: WorkerId) -> Nanos {
         0
     }
 

@@ -12,7 +12,7 @@ impl Rig {
         self.compare_counters();
         for &client in &self.open {
             let events = self.table.uncollected(self.client_id(client));
-            self.compare_events(client, events.iter().copied().collect());
+            self.compare_events(client, events.to_vec());
         }
         let first_deadline = self.model.records.iter().filter_map(|record| record.deadline).min();
         assert_eq!(self.table.next_deadline(), first_deadline);

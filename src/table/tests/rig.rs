@@ -159,7 +159,7 @@ impl Rig {
             table.keys.len(),
             table.holds.len(),
             table.waiters.len(),
-            table.groups.len(),
+            table.details.len(),
             table.by_token.len(),
             self.sampled_holds.len(),
             self.sampled_waiters.len(),
