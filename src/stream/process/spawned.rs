@@ -234,10 +234,10 @@ where
         let waker = Waker::from(own_task.clone());
         let shared = Arc::new(Mutex::new(self));
         let (weak, same_waker) = (Arc::downgrade(&shared), waker.clone());
-        shared.lock().driver.runner.share_operator(Box::new(move || {
+        shared.lock().driver.runner.share_operator(Box::new(move |wakes_consumer| {
             let shared = weak.upgrade();
             let Some(mut this) = shared.as_ref().and_then(|it| it.try_lock()) else { return false };
-            if this.work(&mut Context::from_waker(&same_waker), false).is_ready() {
+            if this.work(&mut Context::from_waker(&same_waker), wakes_consumer).is_ready() {
                 same_waker.wake_by_ref();
             }
             true

@@ -19,8 +19,9 @@ const SHORT: Duration = Duration::from_nanos(if cfg!(debug_assertions) { 20_000 
 /// The timer ends a solo after this long at most.
 const TIME_LIMIT: Duration = Duration::from_millis(1);
 
-/// Polls the operator on the calling task, unless another task is doing so.
-pub(super) type PollOperator = Box<dyn Fn() -> bool + Send + Sync>;
+/// Polls the operator on the calling task, unless another task is doing so. It is told whether
+/// to wake the consumer.
+pub(super) type PollOperator = Box<dyn Fn(bool) -> bool + Send + Sync>;
 
 #[derive(Default)]
 pub(super) struct Solo {
@@ -54,9 +55,10 @@ impl OperatorTask {
 
 impl Wake for OperatorTask {
     fn wake(self: Arc<Self>) {
-        self.wakes_since_poll.fetch_add(1, Ordering::Relaxed);
         let task = self.task.lock().clone();
         task.into_iter().for_each(Waker::wake);
+        // Counted last, so that a poll on another thread cannot erase a wake-up that is yet to come.
+        self.wakes_since_poll.fetch_add(1, Ordering::Relaxed);
     }
 }
 
@@ -96,7 +98,9 @@ impl<K: Send + 'static, F: Future<Output: Send> + Send + 'static> Shared<K, F> {
     /// Makes a round for the solo task.
     pub(super) fn poll_operator(&self) {
         let is_asleep = self.operator.note(STOPPED);
-        if !self.poll_operator.get().is_some_and(|poll| poll()) && is_asleep {
+        // With one thread there is no timer, so the consumer's wake-up cannot be put off.
+        let wakes_consumer = self.executor.threads == 1;
+        if !self.poll_operator.get().is_some_and(|poll| poll(wakes_consumer)) && is_asleep {
             self.operator.wake_task();
         }
     }

@@ -104,6 +104,10 @@ impl<K: Send + 'static, F: Future<Output: Send> + Send + 'static> Task<K, F> {
             // The waker of a section that has ended woke it.
             return Found::Nothing;
         }
+        if self.was_solo && stopped.is_none() && state.solo.task != Some(self.number) {
+            // The timer has ended its solo, perhaps before its last round put off a wake-up.
+            return Found::Yield;
+        }
         let is_running_low = state.queue.len() <= self.shared.0.executor.max_tasks;
         if stopped.is_some() {
             slice.has_finished_any = true;
