@@ -7,6 +7,7 @@
 
 mod solo;
 mod task;
+mod timer;
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -16,7 +17,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use smallvec::SmallVec;
-use solo::{OperatorTask, PollOperator, Solo};
+use solo::{OperatorTask, PollOperator};
 use task::Task;
 
 use super::{Executor, Outcome, Panic, Runner, Stopped};
@@ -70,7 +71,9 @@ struct State<K, F: Future> {
     /// Whether the operator will come for stopped sections soon without being woken.
     is_operator_due: bool,
     is_closed: bool,
-    solo: Solo,
+    /// The task that is working [solo].
+    solo: Option<usize>,
+    has_timer: bool,
 }
 
 struct Shared<K, F: Future> {
@@ -103,7 +106,8 @@ impl<K, F: Future> Tasks<K, F> {
             alive: 0,
             is_operator_due: false,
             is_closed: false,
-            solo: Solo::default(),
+            solo: None,
+            has_timer: false,
         });
         let shared = Arc::new(Shared {
             state,
@@ -129,7 +133,7 @@ impl<K, F: Future> Tasks<K, F> {
         let Shared { state, operator, executor, .. } = &*self.shared;
         let mut state = state.lock();
         if executor.shares_threads {
-            let has_queue = !state.queue.is_empty() && state.solo.task.is_none();
+            let has_queue = !state.queue.is_empty() && state.solo.is_none();
             drop(state);
             // Tokio runs a woken task on the waker's own thread, where the operator could wait behind
             // the next section while other threads are idle. So it yields, except under loom, which
@@ -158,14 +162,16 @@ impl<K: Send + 'static, F: Future<Output: Send> + Send + 'static> Shared<K, F> {
     /// Releases the mutex, and summons tasks for what is queued.
     #[inline]
     fn unlock_and_summon(self: &Arc<Self>, state: MutexGuard<'_, State<K, F>>) {
-        if state.solo.task.is_none() {
-            self.summon(state);
+        if state.solo.is_none() {
+            self.summon(state, 0);
         }
     }
 
-    fn summon(self: &Arc<Self>, mut state: MutexGuard<'_, State<K, F>>) {
+    /// Summons `extra` tasks even if enough have been summoned already.
+    fn summon(self: &Arc<Self>, mut state: MutexGuard<'_, State<K, F>>, extra: usize) {
+        let wanted = state.queue.len().min(self.executor.threads).max(state.summoned + extra);
         let mut summoned = SmallVec::<[(usize, Option<Arc<Signal>>); 2]>::new();
-        while state.summoned < state.queue.len().min(self.executor.threads)
+        while state.summoned < wanted
             && state.tasks.len() - state.idle.len() < self.executor.max_tasks
         {
             state.summoned += 1;

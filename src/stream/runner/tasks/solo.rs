@@ -2,7 +2,7 @@
 //!
 //! A hot key's records otherwise go from task to operator to task, which costs a microsecond each,
 //! most of it in waking threads. A task that works *solo* wakes nobody until its time slice ends.
-//! If a section turns out to be long, a timer ends the solo.
+//! If a section turns out to be long, the [timer](super::timer) ends the solo.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -10,30 +10,20 @@ use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
 
 use super::{STOPPED, Shared, State};
-use crate::set::call_after;
 use crate::set::sync::{AtomicU64, Mutex};
 
 /// Polls that take longer than this on average are worth sharing between threads. Unoptimised
 /// code is slower at both, and has to behave alike for tests to mean anything.
 const SHORT: Duration = Duration::from_nanos(if cfg!(debug_assertions) { 20_000 } else { 500 });
-/// The timer ends a solo after this long at most.
-const TIME_LIMIT: Duration = Duration::from_millis(1);
 
 /// Polls the operator on the calling task, unless another task is doing so. It is told whether
 /// to wake the consumer.
 pub(super) type PollOperator = Box<dyn Fn(bool) -> bool + Send + Sync>;
 
-#[derive(Default)]
-pub(super) struct Solo {
-    pub task: Option<usize>,
-    /// A timer is left to run when its solo ends, and serves the next ones too.
-    has_timer: bool,
-}
-
 /// The waker that the operator is always polled with.
 ///
-/// Tokio runs a woken task on the waker's own thread, next, and no other thread can take it from
-/// there. So a solo task that may have woken the operator must not start a section first.
+/// A solo task that may have woken the operator must not start a section first, or the operator
+/// would be [stuck](super::timer) behind that.
 #[derive(Default)]
 pub(in crate::stream) struct OperatorTask {
     task: Mutex<Option<Waker>>,
@@ -81,17 +71,9 @@ impl Slice {
 impl<K: Send + 'static, F: Future<Output: Send> + Send + 'static> Shared<K, F> {
     /// Has a task that has just finished a section go solo, if that pays.
     pub(super) fn try_solo(self: &Arc<Self>, state: &mut State<K, F>, task: usize, slice: &Slice) {
-        let Solo { task: solo @ None, has_timer } = &mut state.solo else { return };
-        if !self.executor.shares_threads || !slice.is_of_short_sections() {
-            return;
-        }
-        *solo = Some(task);
-        // With one thread, nothing could run beside a long section anyway.
-        if self.executor.threads > 1 && !std::mem::replace(has_timer, true) {
-            let shared = Arc::downgrade(self);
-            call_after(TIME_LIMIT, move || {
-                shared.upgrade().iter().for_each(|it| it.end_solo(None))
-            });
+        if state.solo.is_none() && self.executor.shares_threads && slice.is_of_short_sections() {
+            state.solo = Some(task);
+            self.set_timer(state);
         }
     }
 
@@ -105,13 +87,12 @@ impl<K: Send + 'static, F: Future<Output: Send> + Send + 'static> Shared<K, F> {
         }
     }
 
-    /// Ends the solo of `task` or, for the timer, that of any. It then does the waking that has
-    /// been put off, which a task can have added to since the timer ended its solo.
-    pub(super) fn end_solo(self: &Arc<Self>, task: Option<usize>) {
+    /// Ends the solo of `task`, and does the waking that has been put off. It can have added to
+    /// that since the timer ended its solo.
+    pub(super) fn end_solo(self: &Arc<Self>, task: usize) {
         let mut state = self.state.lock();
-        state.solo.has_timer &= task.is_some();
-        let has_ended = state.solo.task.take_if(|solo| task.is_none_or(|it| it == *solo)).is_some();
-        if (has_ended || task.is_some()) && !state.is_closed {
+        state.solo.take_if(|solo| *solo == task);
+        if !state.is_closed {
             self.unlock_and_summon(state);
             self.wake_operator();
         }

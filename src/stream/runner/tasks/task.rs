@@ -104,7 +104,7 @@ impl<K: Send + 'static, F: Future<Output: Send> + Send + 'static> Task<K, F> {
             // The waker of a section that has ended woke it.
             return Found::Nothing;
         }
-        if self.was_solo && stopped.is_none() && state.solo.task != Some(self.number) {
+        if self.was_solo && stopped.is_none() && state.solo != Some(self.number) {
             // The timer has ended its solo, perhaps before its last round put off a wake-up.
             return Found::Yield;
         }
@@ -114,13 +114,13 @@ impl<K: Send + 'static, F: Future<Output: Send> + Send + 'static> Task<K, F> {
             self.shared.0.try_solo(&mut state, self.number, slice);
         }
         let wakes_operator = stopped.is_some()
-            && state.solo.task.is_none()
+            && state.solo.is_none()
             && if state.is_operator_due { is_running_low } else { state.stopped.is_empty() };
         state.is_operator_due &= !wakes_operator;
         if let Some(stopped) = stopped {
             state.jobs[stopped.worker as usize].task = None;
             state.stopped.push_back(stopped);
-            let is_solo = state.solo.task == Some(self.number);
+            let is_solo = state.solo == Some(self.number);
             self.was_solo |= is_solo;
             let must_yield = |shared: &Shared<K, F>| shared.operator_task.is_woken();
             if is_solo && (state.queue.is_empty() || must_yield(&self.shared.0)) {
@@ -154,6 +154,9 @@ impl<K: Send + 'static, F: Future<Output: Send> + Send + 'static> Task<K, F> {
             }
             None => (state.idle.push(self.number), None).1,
         };
+        if !state.queue.is_empty() || state.summoned > 0 {
+            self.shared.0.set_timer(&mut state);
+        }
         self.shared.0.unlock_and_summon(state);
         if wakes_operator {
             self.shared.0.operator.raise(STOPPED);
@@ -229,7 +232,7 @@ impl<K: Send + 'static, F: Future<Output: Send> + Send + 'static> Future for Tas
             // It stays solo, and has the operator wake the consumer.
             self.shared.0.wake_operator();
         } else if std::mem::take(&mut self.was_solo) {
-            self.shared.0.end_solo(Some(self.number));
+            self.shared.0.end_solo(self.number);
         }
         if pause == Pause::Yield {
             cx.waker().wake_by_ref();
