@@ -296,9 +296,7 @@ impl<K: Eq> Table<K> {
         }
         std::mem::forget(on_panic);
         if !matches!(claims[..], [a, b] if a.key != b.key) {
-            if !claims.is_sorted() {
-                claims.sort_unstable();
-            }
+            claims.sort_unstable();
             claims.dedup_by(|repeat, first| {
                 (repeat.key == first.key).then(|| self.drop_claim(*repeat)).is_some()
             });

@@ -77,7 +77,7 @@ impl<B: Buffer> JobRules<'_, B> {
 
     /// With ordered outputs, the last of a chunk's records that come one after another in the input.
     /// The next lead has to come straight after that one.
-    fn end_of_run(&self, lead: Slot, followers: &[Slot]) -> Slot {
+    fn last_consecutive(&self, lead: Slot, followers: &[Slot]) -> Slot {
         let followers = if self.is_ordered() { followers } else { &[] };
         followers
             .iter()
@@ -240,7 +240,7 @@ impl Jobs {
             if self.chunk_limit > 1 {
                 let chunk = self.slots.len();
                 self.add_chunk(table, lead, (followers, end), rules, second.as_deref_mut());
-                leads.last = Some(rules.end_of_run(lead.slot, &self.slots[chunk..]));
+                leads.last = Some(rules.last_consecutive(lead.slot, &self.slots[chunk..]));
             }
             if !has_many_leads || self.slots.len() == end {
                 break;

@@ -1,7 +1,8 @@
 //! While sections are very short, one task runs them all and polls the operator in between.
 //!
 //! A hot key's records otherwise go from task to operator to task, which costs a microsecond each,
-//! most of it in waking threads. A task that works *solo* wakes nobody until its time slice ends.
+//! most of it in waking threads. A task that works *solo* wakes no other task of the runner
+//! until its time slice ends.
 //! If a section turns out to be long, the [timer](super::timer) ends the solo.
 
 use std::sync::Arc;
